@@ -1,0 +1,1 @@
+"""The Wireshark plugin, its installer and a pyshark reader."""

@@ -1,0 +1,1 @@
+"""Read, check and build the traffic of Flyology process upgrades."""

@@ -1,0 +1,1 @@
+"""What the records mean: transactions, findings, fields and filters."""

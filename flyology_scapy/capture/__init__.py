@@ -1,0 +1,1 @@
+"""Every input as one stream of records, and records as a capture file."""

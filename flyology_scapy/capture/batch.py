@@ -1,0 +1,138 @@
+"""Records in columns. Every source yields batches, and a record is a row of one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flyology_scapy.capture.records import Record
+from flyology_scapy.protocol.wire import INTEGER_CODES, Layout, Sender
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Octets = NDArray[np.uint8]
+
+# Spare bytes after the last record of a buffer, so that a fixed-size view of a short record stays inside it.
+SLACK = 128
+RECORDS_PER_BATCH = 32_768
+
+COLUMN_TYPES = {
+    "start": np.int64,
+    "length": np.int64,
+    "time_ns": np.int64,
+    "channel": np.uint64,
+    "sender": np.uint8,
+    "is_event": np.bool_,
+    "number": np.int64,
+    "file": np.int32,
+}
+_SENDERS = tuple(Sender)
+
+
+def gather(buffer: Octets, offsets: Ints, dtype: Any) -> NDArray[Any]:
+    """The value of type `dtype` at each byte offset, aligned or not."""
+    size = np.dtype(dtype).itemsize
+    # Indexing opaque items is a plain copy; indexing structured ones goes field by field.
+    windows = np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, strides=(1,))
+    values: NDArray[Any] = windows[offsets].view(dtype)
+    return values
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The positions start..start+length of every span, end to end."""
+    ends = np.cumsum(lengths)
+    positions: Ints = np.repeat(starts - ends + lengths, lengths)
+    return positions + np.arange(len(positions))
+
+
+def layout_dtype(layout: Layout) -> np.dtype[np.void]:
+    codes = (f">{INTEGER_CODES[f.size]}" if f.is_integer else f"S{f.size}" for f in layout.fields)
+    return np.dtype(list(zip(layout.by_name, codes, strict=True)))
+
+
+class Batch:
+    """Record `i` has the bytes `buffer[start[i] : start[i] + length[i]]`. The columns are Record's.
+
+    The buffer ends with at least SLACK bytes that belong to no record, and is never written again.
+    """
+
+    __slots__ = ("buffer", *COLUMN_TYPES)
+
+    buffer: Octets
+    start: Ints
+    length: Ints
+    time_ns: Ints
+    channel: NDArray[np.uint64]
+    sender: Octets
+    is_event: Mask
+    number: Ints
+    file: NDArray[np.int32]
+
+    def __init__(self, buffer: Octets, **columns: Any) -> None:
+        self.buffer = buffer
+        columns.setdefault("file", np.zeros(len(columns["start"]), np.int32))
+        for name, dtype in COLUMN_TYPES.items():
+            setattr(self, name, np.asarray(columns[name], dtype))
+
+    @classmethod
+    def from_records(cls, records: Sequence[Record]) -> "Batch":
+        columns = dict(zip(Record._fields, zip(*records, strict=True), strict=False))
+        data = columns.pop("data", ())
+        length = np.fromiter(map(len, data), np.int64, len(data))
+        buffer = np.frombuffer(b"".join(data) + bytes(SLACK), np.uint8)
+        empty = dict.fromkeys(COLUMN_TYPES, ())
+        return cls(buffer, **empty | columns | {"start": np.cumsum(length) - length, "length": length})
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Copies every buffer whole: `compact` a few rows of a large batch first."""
+        if len(batches) == 1:
+            return batches[0]
+        columns = {name: np.concatenate([getattr(b, name) for b in batches]) for name in COLUMN_TYPES}
+        bases = np.cumsum([0, *(len(b.buffer) for b in batches[:-1])])
+        columns["start"] += np.repeat(bases, [len(b) for b in batches])
+        return cls(np.concatenate([b.buffer for b in batches]), **columns)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __iter__(self) -> Iterator[Record]:
+        view = self.buffer.data
+        starts, ends = self.start.tolist(), (self.start + self.length).tolist()
+        rows = zip(
+            self.time_ns.tolist(),
+            self.channel.tolist(),
+            map(_SENDERS.__getitem__, self.sender.tolist()),
+            self.is_event.tolist(),
+            [view[start:end].tobytes() for start, end in zip(starts, ends, strict=True)],
+            self.number.tolist(),
+            self.file.tolist(),
+            strict=True,
+        )
+        return (tuple.__new__(Record, row) for row in rows)
+
+    def take(self, rows: Ints | Mask | slice) -> "Batch":
+        """Those rows, over the same buffer."""
+        return Batch(self.buffer, **{name: getattr(self, name)[rows] for name in COLUMN_TYPES})
+
+    def compact(self) -> "Batch":
+        """The same records over a buffer that holds nothing else."""
+        packed = self.take(slice(None))
+        packed.buffer = np.concatenate(
+            [self.buffer[spans(self.start, self.length)], np.zeros(SLACK, np.uint8)]
+        )
+        packed.start = np.cumsum(self.length) - self.length
+        return packed
+
+
+def batched(records: Iterable[Record]) -> Iterator[Batch]:
+    """Batches of a recorder's records. Those with no number get the one that a written capture gives them."""
+    remaining = iter(records)
+    count = 0
+    while chunk := list(islice(remaining, RECORDS_PER_BATCH)):
+        batch = Batch.from_records(chunk)
+        batch.number = np.where(batch.number, batch.number, np.arange(count + 1, count + 1 + len(batch)))
+        count += len(batch)
+        yield batch

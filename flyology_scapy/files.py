@@ -1,0 +1,55 @@
+"""Output files that never damage an earlier file."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from flyology_scapy.errors import FlysharkError
+
+StrPath = str | os.PathLike[str]
+
+
+def refuse_overwriting(path: StrPath, inputs: Iterable[StrPath]) -> None:
+    for source in inputs:
+        with suppress(OSError):
+            read = os.fstat(0) if source == "-" else os.stat(source)
+            if stat.S_ISREG(read.st_mode) and os.path.samestat(read, os.stat(path)):
+                raise FlysharkError(f"{os.fspath(path)}: is also an input; choose another output file")
+
+
+@contextmanager
+def replacing(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` only once it is whole. `-` is stdout."""
+    if path == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    refuse_overwriting(path, inputs)
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as device:  # a pipe or a device cannot be renamed over
+                yield device
+        else:
+            with _draft_of(os.path.realpath(path)) as draft:
+                yield draft
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise FlysharkError(f"{os.fspath(path)}: cannot write: {error.strerror or error}") from error
+
+
+@contextmanager
+def _draft_of(target: str) -> Iterator[BinaryIO]:
+    name = os.path.join(os.path.dirname(target), f".flyshark-{os.urandom(6).hex()}.part")
+    try:
+        with open(name, "xb") as draft:
+            with suppress(FileNotFoundError):
+                os.chmod(name, stat.S_IMODE(os.stat(target).st_mode))
+            yield draft
+        os.replace(name, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(name)

@@ -1,0 +1,1 @@
+"""The protocol itself: frames, payloads, phases and conversations. No I/O."""

@@ -1,0 +1,1 @@
+"""The flyshark application. Nothing imports it."""

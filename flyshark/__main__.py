@@ -1,0 +1,3 @@
+from flyshark.cli import main
+
+main()

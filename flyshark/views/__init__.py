@@ -1,0 +1,1 @@
+"""Results as text, as a terminal UI and as an HTML report."""

@@ -1,0 +1,1 @@
+"""A model of the coordinator and the agent, on virtual time or on real processes."""
