@@ -30,6 +30,7 @@ class EventType(IntEnum):
     Call = 8
     Return = 9
     Task = 10
+    Running = 11
 
 
 class Carried(IntEnum):
@@ -162,7 +163,15 @@ class Task(NamedTuple):
         return cls._make((ObservationStatus.Terminal, cause, *flags, name, exception_name, message))
 
 
-Event = Spawn | SpawnFailed | Descriptor | Close | Exit | Unread | Hole | Call | Return | Task
+class Running(NamedTuple):
+    """This channel's image was started before the capture began."""
+
+    coordinator: int
+    upgrade: int
+    candidate: int
+
+
+Event = Spawn | SpawnFailed | Descriptor | Close | Exit | Unread | Hole | Call | Return | Task | Running
 
 
 class EventField(NamedTuple):
@@ -222,7 +231,7 @@ class EventLayout:
         )
 
 
-_CLASSES = (Spawn, SpawnFailed, Descriptor, Close, Exit, Unread, Hole, Call, Return, Task)
+_CLASSES = (Spawn, SpawnFailed, Descriptor, Close, Exit, Unread, Hole, Call, Return, Task, Running)
 EVENT_LAYOUTS = {code: EventLayout(code, cls) for code, cls in zip(EventType, _CLASSES, strict=True)}
 _LAYOUT_OF_CLASS = {layout.value_class: layout for layout in EVENT_LAYOUTS.values()}
 _LAYOUT_OF_PREFIX = {bytes([FORMAT_VERSION, code]): layout for code, layout in EVENT_LAYOUTS.items()}
@@ -232,7 +241,7 @@ def type_of(event: Event) -> EventType:
     return _LAYOUT_OF_CLASS[type(event)].type
 
 
-def authority_of(event: Spawn | SpawnFailed | Call | Return) -> Authority:
+def authority_of(event: Spawn | SpawnFailed | Call | Return | Running) -> Authority:
     return Authority(event.coordinator, event.upgrade, event.candidate)
 
 
