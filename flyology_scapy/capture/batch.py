@@ -1,14 +1,14 @@
 """Records in columns. Every source yields batches, and a record is a row of one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flyology_scapy.capture.records import Record
-from flyology_scapy.protocol.wire import INTEGER_CODES, Layout, Sender
+from flyology_scapy.protocol.wire import HEADER, INTEGER_CODES, Field, Layout, Sender, sender_of
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -52,29 +52,89 @@ def layout_dtype(layout: Layout) -> np.dtype[np.void]:
     return np.dtype(list(zip(layout.by_name, codes, strict=True)))
 
 
-class Batch:
-    """Record `i` has the bytes `buffer[start[i] : start[i] + length[i]]`. The columns are Record's.
+def passes(field: Field, values: NDArray[Any]) -> Mask:
+    """Which values of a `layout_dtype` column pass the field's test."""
+    passed: Mask = (values >= field.low) & (values <= field.high)
+    return passed
 
-    The buffer ends with at least SLACK bytes that belong to no record, and is never written again.
+
+def valid_headers(headers: NDArray[np.void]) -> Mask:
+    valid: Mask = np.logical_and.reduce([passes(field, headers[field.name]) for field in HEADER.tests])
+    return valid
+
+
+class Rows:
+    """Spans of one buffer, with columns. Row `i` has the bytes `buffer[start[i] : start[i] + length[i]]`.
+
+    The buffer ends with at least SLACK bytes that belong to no row, and is never written again.
     """
 
-    __slots__ = ("buffer", *COLUMN_TYPES)
+    column_types: ClassVar[Mapping[str, Any]]
 
     buffer: Octets
     start: Ints
     length: Ints
     time_ns: Ints
-    channel: NDArray[np.uint64]
-    sender: Octets
-    is_event: Mask
     number: Ints
     file: NDArray[np.int32]
 
     def __init__(self, buffer: Octets, **columns: Any) -> None:
         self.buffer = buffer
-        columns.setdefault("file", np.zeros(len(columns["start"]), np.int32))
-        for name, dtype in COLUMN_TYPES.items():
+        if "file" not in columns:
+            columns["file"] = np.zeros(len(columns["start"]), np.int32)
+        for name, dtype in self.column_types.items():
             setattr(self, name, np.asarray(columns[name], dtype))
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.zeros(SLACK, np.uint8), **dict.fromkeys(cls.column_types, ()))
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        """Copies each buffer from its first row to its last: `compact` a few scattered rows first."""
+        batches = [batch for batch in batches if len(batch)]
+        if len(batches) <= 1:
+            return batches[0] if batches else cls.empty()
+        columns = {name: np.concatenate([getattr(b, name) for b in batches]) for name in cls.column_types}
+        lows = [batch.start.min() for batch in batches]
+        used = [b.buffer[low : (b.start + b.length).max()] for b, low in zip(batches, lows, strict=True)]
+        bases = np.cumsum([0, *map(len, used[:-1])])
+        columns["start"] += np.repeat(bases - lows, [len(b) for b in batches])
+        return cls(np.concatenate([*used, np.zeros(SLACK, np.uint8)]), **columns)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Ints | Mask | slice) -> Self:
+        """Those rows, over the same buffer."""
+        if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
+            rows = slice(None) if rows.all() else np.flatnonzero(rows)
+        return type(self)(self.buffer, **{name: getattr(self, name)[rows] for name in self.column_types})
+
+    def compact(self) -> Self:
+        """The same rows over a buffer that holds nothing else."""
+        packed = self.take(slice(None))
+        packed.buffer = np.concatenate(
+            [self.buffer[spans(self.start, self.length)], np.zeros(SLACK, np.uint8)]
+        )
+        packed.start = np.cumsum(self.length) - self.length
+        return packed
+
+    def contents(self) -> list[bytes]:
+        """The bytes of each row."""
+        view = self.buffer.data
+        starts, ends = self.start.tolist(), (self.start + self.length).tolist()
+        return [view[start:end].tobytes() for start, end in zip(starts, ends, strict=True)]
+
+
+class Batch(Rows):
+    """Rows whose columns are Record's."""
+
+    column_types = COLUMN_TYPES
+
+    channel: NDArray[np.uint64]
+    sender: Octets
+    is_event: Mask
 
     @classmethod
     def from_records(cls, records: Sequence[Record]) -> "Batch":
@@ -85,53 +145,29 @@ class Batch:
         empty = dict.fromkeys(COLUMN_TYPES, ())
         return cls(buffer, **empty | columns | {"start": np.cumsum(length) - length, "length": length})
 
-    @classmethod
-    def concatenate(cls, batches: Sequence["Batch"]) -> "Batch":
-        """Copies every buffer whole: `compact` a few rows of a large batch first."""
-        if len(batches) == 1:
-            return batches[0]
-        columns = {name: np.concatenate([getattr(b, name) for b in batches]) for name in COLUMN_TYPES}
-        bases = np.cumsum([0, *(len(b.buffer) for b in batches[:-1])])
-        columns["start"] += np.repeat(bases, [len(b) for b in batches])
-        return cls(np.concatenate([b.buffer for b in batches]), **columns)
-
-    def __len__(self) -> int:
-        return len(self.start)
-
     def __iter__(self) -> Iterator[Record]:
-        view = self.buffer.data
-        starts, ends = self.start.tolist(), (self.start + self.length).tolist()
         rows = zip(
             self.time_ns.tolist(),
             self.channel.tolist(),
             map(_SENDERS.__getitem__, self.sender.tolist()),
             self.is_event.tolist(),
-            [view[start:end].tobytes() for start, end in zip(starts, ends, strict=True)],
+            self.contents(),
             self.number.tolist(),
             self.file.tolist(),
             strict=True,
         )
         return (tuple.__new__(Record, row) for row in rows)
 
-    def take(self, rows: Ints | Mask | slice) -> "Batch":
-        """Those rows, over the same buffer."""
-        return Batch(self.buffer, **{name: getattr(self, name)[rows] for name in COLUMN_TYPES})
 
-    def compact(self) -> "Batch":
-        """The same records over a buffer that holds nothing else."""
-        packed = self.take(slice(None))
-        packed.buffer = np.concatenate(
-            [self.buffer[spans(self.start, self.length)], np.zeros(SLACK, np.uint8)]
-        )
-        packed.start = np.cumsum(self.length) - self.length
-        return packed
+HEADER_DTYPE = layout_dtype(HEADER)
+SENDER_OF_KIND = np.array([sender_of(kind) for kind in range(256)], np.uint8)
 
 
-def batched(records: Iterable[Record]) -> Iterator[Batch]:
+def batched(records: Iterable[Record], size: int = RECORDS_PER_BATCH) -> Iterator[Batch]:
     """Batches of a recorder's records. Those with no number get the one that a written capture gives them."""
     remaining = iter(records)
     count = 0
-    while chunk := list(islice(remaining, RECORDS_PER_BATCH)):
+    while chunk := list(islice(remaining, size)):
         batch = Batch.from_records(chunk)
         batch.number = np.where(batch.number, batch.number, np.arange(count + 1, count + 1 + len(batch)))
         count += len(batch)
