@@ -1,0 +1,229 @@
+"""Sends and receives: on lanes that the log showed being made, and on lanes known only by their frames."""
+
+from struct import Struct
+
+from flyology_scapy.capture.events import Carried, Closing, Descriptor, Killer
+from flyology_scapy.capture.strace.channels import Channels
+from flyology_scapy.capture.strace.descriptors import Descriptors
+from flyology_scapy.capture.strace.model import Image, Process, Socket, remember
+from flyology_scapy.capture.strace.processes import Processes
+from flyology_scapy.capture.strace.syntax import (
+    DESCRIPTOR,
+    FILE_OR_SOCKET,
+    SENDS,
+    Call,
+    data_of,
+    inodes_of,
+    length_of,
+    rights_of,
+)
+from flyology_scapy.protocol.frame import Authority
+from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD, MAGIC, VERSION, Kind, Sender, sender_of
+
+# As much of a header as strace shows by default: magic, version, kind and authority.
+_OPENING = Struct(">4sHBxQQQ")
+_KINDS = frozenset(Kind)
+_OTHER_SIDE = (Sender.Agent, Sender.Coordinator)
+_COORDINATOR, _AGENT = Sender
+_MAXIMUM_SUSPECT_CALLS = 8
+
+
+def _opening(data: bytes) -> tuple[int, Authority] | None:
+    if len(data) < _OPENING.size:
+        return None
+    magic, version, kind, *authority = _OPENING.unpack_from(data)
+    valid = magic == MAGIC and version == VERSION and kind in _KINDS and all(authority)
+    return (kind, Authority(*authority)) if valid else None
+
+
+def peer_is_gone(call: Call) -> bool:
+    """An end of file, or a call that failed as it does when the other end is closed."""
+    if call.result == 0:
+        return call.name not in SENDS and b'"", 0' not in call.args
+    return call.note.startswith((b" EPIPE", b" ECONNRESET"))
+
+
+class Traffic:
+    def __init__(
+        self, channels: Channels, processes: Processes, descriptors: Descriptors, shown: set[bytes]
+    ) -> None:
+        self._channels = channels
+        self._processes = processes
+        self._descriptors = descriptors
+        self._shown = shown
+        self._suspects: dict[tuple[int, int], list[Call]] = {}
+
+    def moved(self, process: Process, call: Call) -> None:
+        if not (found := DESCRIPTOR.match(call.args)):
+            return
+        fd, description = int(found[1]), found[2]
+        socket = self._descriptors.find(process, fd, description)
+        if socket and socket.image and not description and b"close" not in self._shown:
+            socket = self._unless_reused(process, fd, socket, call)
+        if not (socket and socket.image):
+            if (call.result or 0) <= 0 or (socket and socket.foreign):
+                return
+            if description and not inodes_of(description):
+                return
+            if not (socket := self._recognise(process, fd, socket, call, found.end())):
+                return
+        self._on_lane(process, socket, call, found.end())
+
+    def _on_lane(self, process: Process, socket: Socket, call: Call, start: int) -> None:
+        image, side, result = socket.image, socket.side, call.result
+        assert image
+        if socket.user is not process:
+            self._note_user(process, socket, image)
+        flows = image.control if socket.is_control else image.capability
+        sending = call.name in SENDS
+        if not sending and side is _COORDINATOR:
+            image.coordinator.reads_shown = True
+        if result is None or result <= 0:
+            if result is None and sending and b"ERESTART" not in call.note:
+                flows[side].sends_shown = False  # it died in the call: only a read can tell what went
+            elif socket.is_control and peer_is_gone(call):
+                self._peer_gone(image, _OTHER_SIDE[side])
+            return
+        length = length_of(call)
+        if sending:
+            flow = flows[side]
+            flow.sends_shown = True
+            flow.unread += length
+            known = 0
+        else:
+            if b"MSG_PEEK" in call.args[-60:]:
+                return
+            side = _OTHER_SIDE[side]
+            flow = flows[side]
+            known = flow.unread
+            flow.unread = known - length if known > length else 0
+            if flow.sends_shown or known >= length:
+                return
+        data = data_of(call, start, length)[known:]
+        if socket.is_control:
+            self._channels.data(image, side, data, length - known)
+        else:
+            rights = rights_of(call)
+            carried = Carried.Unknown
+            if rights and (sending or rights[0][1]):
+                carried = self._descriptors.carried(process, int(rights[0][0]), rights[0][1])
+            self._channels.descriptor(image, side, Descriptor(min(len(rights), 0xFFFF), carried, data))
+
+    def _note_user(self, process: Process, socket: Socket, image: Image) -> None:
+        socket.user = process
+        if socket.side is _AGENT:
+            socket.flows[_AGENT].maybe_closed = False
+            if not process.image:
+                self._processes.place(process, image)
+        elif not process.image:
+            image.greeted |= socket.is_control
+            self._processes.join(process, image.coordinator)
+
+    def _peer_gone(self, image: Image, peer: Sender) -> None:
+        flow = image.control[peer]
+        if flow.maybe_closed:
+            self._channels.close(image, peer, Closing.Closed)
+        elif peer is _AGENT and not flow.closed and image.killer is None:
+            # It is dying already, so a kill that follows is not the cause; unless it closed the lane unseen.
+            image.killer = Killer.Other if image.processes and b"close" in self._shown else Killer.Unknown
+
+    def _unless_reused(self, process: Process, fd: int, socket: Socket, call: Call) -> Socket | None:
+        """In a log without `close`, a descriptor is a lane until what is sent on it says otherwise."""
+        image = socket.image
+        if not (image and socket.side is _COORDINATOR and call.name in SENDS and (call.result or 0) > 0):
+            return socket
+        opening = _opening(data_of(call, 0, _OPENING.size))
+        greets_another = (
+            image.greeted and opening and opening[0] == Kind.Hello and opening[1] != image.authority
+        )
+        if image.ended or greets_another or not (socket.is_control or b"SCM_RIGHTS" in call.args):
+            del process.sockets[fd]
+            return None
+        return socket
+
+    def _recognise(
+        self, process: Process, fd: int, socket: Socket | None, call: Call, start: int
+    ) -> Socket | None:
+        """Bind a descriptor to a lane by what crosses it."""
+        if process.image and socket and socket.carried is Carried.Not_Listening and process.certain:
+            return None  # a pair that the image made for itself, as a tap does
+        sending = call.name in SENDS
+        if call.name.endswith(b"msg") and call.result == 1 and b"SCM_RIGHTS" in call.args:
+            return self._recognise_capability(process, fd, socket, sending)
+        head = call.args[start : start + 120]
+        if b'"F' not in head and b'"\\x46' not in head:
+            return None
+        data = data_of(call, start, length_of(call))
+        is_socket = socket is not None or call.name not in FILE_OR_SOCKET
+        if opening := _opening(data):
+            kind, authority = opening
+            side = sender_of(kind) if sending else _OTHER_SIDE[sender_of(kind)]
+            image = self._channels.by_authority.get(authority)
+            if process.image and not (side is _AGENT and image is process.image):
+                process.image.relayed |= image is process.image
+                return None
+            if image and side is _AGENT and image.relayed:
+                return None
+            if image and side is _COORDINATOR and process.certain:
+                image = image if image.coordinator.process in (None, process) else None
+            expected = image and (not image.greeted if side is _COORDINATOR else fd == CONTROL_FD)
+            if not (is_socket or expected or self._is_two_way(fd, call)):
+                return None
+            image = image or (sending and self._ungreeted(process)) or self._discover(process, side, opening)
+        elif is_socket and sending and MAGIC.startswith(data[:4]) and (image := self._ungreeted(process)):
+            side = _COORDINATOR
+        else:
+            if is_socket and data.startswith(MAGIC) and len(data) < min(length_of(call), _OPENING.size):
+                self._channels.note_cut()
+            return None
+        socket = process.sockets[fd] = socket or Socket()
+        socket.bind(image, side)
+        for earlier in self._suspects.pop((call.pid, fd), ()):
+            self._channels.call = earlier
+            self._on_lane(process, socket, earlier, 0)
+        self._channels.call = call
+        return socket
+
+    def _recognise_capability(
+        self, process: Process, fd: int, socket: Socket | None, sending: bool
+    ) -> Socket | None:
+        if sending:
+            image = process.coordinator.awaiting_listener if process.coordinator else None
+        else:
+            image = (
+                process.image if fd == CAPABILITY_FD and process.image and not process.image.relayed else None
+            )
+        if image is None:
+            return None
+        socket = process.sockets[fd] = socket or Socket()
+        socket.bind(image, _COORDINATOR if sending else _AGENT, is_control=False)
+        return socket
+
+    def _is_two_way(self, fd: int, call: Call) -> bool:
+        """`read` and `write` work on files too. Only a lane has both peers' frames, one each way."""
+        suspects = self._suspects.get((call.pid, fd), [])
+        if suspects and (suspects[-1].name in SENDS) != (call.name in SENDS):
+            first, second = (_opening(data_of(each, 0, _OPENING.size)) for each in (suspects[-1], call))
+            if first and second and first[1] == second[1] and sender_of(first[0]) != sender_of(second[0]):
+                return True
+            suspects = []
+        remember(self._suspects, (call.pid, fd), [*suspects[-_MAXIMUM_SUSPECT_CALLS:], call])
+        return False
+
+    def _ungreeted(self, process: Process) -> Image | None:
+        """The image just started, if the coordinator's end of its lane was moved unseen."""
+        latest = next(reversed(process.coordinator.images), None) if process.coordinator else None
+        return (
+            latest if latest and not latest.greeted and latest.killer is None and latest.processes else None
+        )
+
+    def _discover(self, process: Process, side: Sender, opening: tuple[int, Authority]) -> Image:
+        kind, authority = opening
+        coordinator = self._channels.coordinator_of(
+            process if side is _COORDINATOR else None, authority, process
+        )
+        image = self._channels.new_image(coordinator, authority)
+        child = process.last_child
+        if side is _COORDINATOR and kind == Kind.Hello and child and not child.image:
+            self._processes.place(child, image)  # the log shows its fork, but not its exec
+        return image
