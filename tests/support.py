@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from flyology_scapy.capture.events import Close, Descriptor, Exit, Spawn, event_record
+from flyology_scapy.capture.events import Close, Descriptor, Exit, Killer, Spawn, event_record
 from flyology_scapy.capture.records import Record, Recorder, origin_id
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.wire import Sender
@@ -53,6 +53,8 @@ def strace_logs(run):
 def transcript(run):
     """A run's transcript as records."""
     origin = origin_id(Recorder.Strace, run.encode())
+    images = recording(f"runs/{run}.expect.json")["images"]
+    killed = {image["image"] for image in images if image["coordinator_sent_sigkill"]}
     channels, records = {}, []
     for row in recording(f"runs/{run}.jsonl"):
         time_ns = 1_700_000_000_000_000_000 + round(row["t"] * 1e9)
@@ -69,7 +71,8 @@ def transcript(run):
             case "close":
                 event = Close()
             case "exit":
-                event = Exit(row.get("code", 0), row.get("signal", 0))
+                killer = Killer.Coordinator if "signal" in row and row["image"] in killed else Killer.Other
+                event = Exit(row.get("code", 0), row.get("signal", 0), killer)
         records.append(event_record(time_ns, channel, sender, event))
     return records
 

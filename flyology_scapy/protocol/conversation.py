@@ -217,3 +217,10 @@ def resume_points() -> dict[tuple[Kind, int], tuple[Position, ...]]:
 
     walk(START, (0, 0))
     return {frame: tuple(positions) for frame, positions in points.items()}
+
+
+@cache
+def positions_after(position: Position) -> frozenset[Position]:
+    """Every position that one or more further frames can lead to."""
+    following = {moved[0] for kind in Kind if (moved := step(position, sender_of(kind), kind))}
+    return frozenset(following).union(*map(positions_after, following))

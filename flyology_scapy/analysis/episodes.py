@@ -1,0 +1,274 @@
+"""Cut a batch into episodes, and give each a shape. Array code only: nothing here makes a finding.
+
+An episode is one coordinator's records from the start of a transaction up to the start of its next. Its shape
+is a token per record, with the ids, pids and provision taken out. An episode is clean when those that were
+taken out agree with each other, so that two clean episodes of one shape must get the same answer.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flyology_scapy.analysis.checker import Key
+from flyology_scapy.analysis.columns import Columns
+from flyology_scapy.analysis.resting import CHANNEL_SIZE, NAME
+from flyology_scapy.capture.batch import Batch, Ints, Mask, gather, spans
+from flyology_scapy.capture.events import EVENT_LAYOUTS, FORMAT_VERSION, PREFIX_LENGTH, EventType
+from flyology_scapy.capture.records import ORIGIN_SHIFT, RECORDER_SHIFT
+from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, PAYLOADS, PROOF, PROVISION, Kind, Sender
+
+Words = NDArray[np.uint64]
+
+TOKEN_SIZE = 8
+AUTHORITY_SIZE = NAME.size - CHANNEL_SIZE
+EXECUTABLE_OFFSET = EVENT_LAYOUTS[EventType.Spawn].struct.size + 2
+TANGLED = 0  # the coordinator id of a group that must go through the scalar checker in its given order
+
+# How an episode ends.
+LAST, CONTINUES, RESTARTS = range(3)
+
+_AUTHORITY = f"V{AUTHORITY_SIZE}"
+_PAST_AUTHORITY = PREFIX_LENGTH + AUTHORITY_SIZE
+_SHORT_EVENT = 8  # an event this short is its own token
+
+
+def _is_among(codes: NDArray[np.uint8], *members: int) -> Mask:
+    table = np.zeros(256, np.bool_)
+    table[list(members)] = True
+    return table.take(codes)
+
+
+def _changes(*columns: NDArray[Any]) -> Mask:
+    """Where any column differs from the row before; the first row does."""
+    changed = np.zeros(len(columns[0]), np.bool_)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
+
+
+def _stable_order(*keys: NDArray[Any]) -> Ints:
+    """As np.lexsort, but runs of equal rows, which are the usual case, are sorted as one."""
+    firsts = np.flatnonzero(_changes(*keys))
+    order = np.lexsort([key[firsts] for key in keys])
+    return spans(firsts[order], np.diff(firsts, append=len(keys[0]))[order])
+
+
+class _Heads:
+    """What the first bytes of each record say."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.header = header = Columns(batch.buffer, batch.start, HEADER)
+        self.first_word = header.at(0, "<u8", 8).copy()
+        is_current = batch.is_event & (self.first_word.astype(np.uint8) == FORMAT_VERSION)
+        self.event_type = (self.first_word >> 8).astype(np.uint8) * (
+            is_current & (batch.length >= PREFIX_LENGTH)
+        )
+        self.is_frame = (
+            header.are_valid() & ~batch.is_event & (batch.length - HEADER_LENGTH == header["length"])
+        )
+        self.kind = header["kind"] * self.is_frame
+        self.sequence = header["sequence"].astype(np.uint64)
+
+        has_authority = batch.length >= _PAST_AUTHORITY
+        self.is_spawn = _is_among(self.event_type, EventType.Spawn, EventType.Spawn_Failed) & has_authority
+        self.is_operator = _is_among(self.event_type, EventType.Call, EventType.Return) & has_authority
+        is_named_event = (
+            self.is_spawn | self.is_operator | (self.event_type == EventType.Running) & has_authority
+        )
+        self.is_named = self.is_frame | is_named_event
+        self.is_hello = (
+            (self.kind == Kind.Hello) & (self.sequence == 1) & (batch.sender == Sender.Coordinator)
+        )
+
+        # An event's authority goes where a frame has it. Its words stay big-endian: most are only compared.
+        offset = HEADER.by_name["coordinator"].offset
+        events = np.flatnonzero(is_named_event)
+        authority = header.at(offset, _AUTHORITY, AUTHORITY_SIZE)
+        authority[events] = gather(batch.buffer, batch.start[events] + PREFIX_LENGTH, _AUTHORITY)
+        self.words = [header.at(offset + at, "u8", 8).copy() for at in range(0, AUTHORITY_SIZE, 8)]
+
+    def reorder(self, order: Ints) -> None:
+        del self.header
+        self.words = [word[order] for word in self.words]
+        vars(self).update({name: v[order] for name, v in vars(self).items() if isinstance(v, np.ndarray)})
+
+
+def _coordinators(batch: Batch, heads: _Heads, routes: Mapping[int, Key]) -> Words:
+    """The id of each record's coordinator, big-endian. It is its channel's, whatever a frame claims."""
+    claimed: Words = heads.words[0] * heads.is_named
+    highest = claimed.max()
+    if np.all((claimed == highest) | ~heads.is_named):
+        return np.full(len(batch), highest)
+    order = _stable_order(batch.channel)
+    firsts = np.flatnonzero(_changes(batch.channel[order]))
+    named = np.where(heads.is_named[order], np.arange(len(order)), len(order))
+    of_channel = np.append(claimed[order], np.uint64(TANGLED))[np.minimum.reduceat(named, firsts)]
+    is_start = heads.is_spawn | heads.is_hello
+    older = np.flatnonzero(~heads.is_spawn[order[firsts]])
+    for index, channel in zip(older.tolist(), batch.channel[order[firsts[older]]].tolist(), strict=True):
+        if channel in routes:
+            of_channel.view(">u8")[index] = routes[channel][1]
+    coordinators = np.empty_like(claimed)
+    coordinators[order] = np.repeat(of_channel, np.diff(firsts, append=len(order)))
+    coordinators[heads.is_operator] = claimed[heads.is_operator]
+    if (reused := is_start & (coordinators != claimed)).any():  # a channel id passed between coordinators
+        coordinators[np.isin(coordinators, np.concatenate([coordinators[reused], claimed[reused]]))] = TANGLED
+    return coordinators
+
+
+class Episodes:
+    """`batch` and `orders` are sorted by coordinator. The lists have one entry per episode."""
+
+    def __init__(
+        self, batch: Batch, orders: Ints, routes: Mapping[int, Key], texts: dict[bytes, int]
+    ) -> None:
+        heads = _Heads(batch)
+        origins, coordinators = batch.channel >> ORIGIN_SHIFT, _coordinators(batch, heads, routes)
+        opens_group = _changes(origins, coordinators)
+        if opens_group[1:].any():
+            order = _stable_order(coordinators, origins)
+            batch, orders, origins, coordinators = (
+                batch.take(order),
+                orders[order],
+                origins[order],
+                coordinators[order],
+            )
+            heads.reorder(order)
+            opens_group = _changes(origins, coordinators)
+        self.batch, self.orders, self._heads = batch, orders, heads
+
+        is_start = self._starts(opens_group) & (coordinators != TANGLED)
+        self.firsts = firsts = np.flatnonzero(is_start | opens_group)
+        self._sizes = np.diff(firsts, append=len(batch))
+        self._episode = np.repeat(np.arange(len(firsts)), self._sizes)
+        self._dirty = ~is_start[firsts]
+        self.names = self._names_at(firsts)
+        is_last = np.append(opens_group[firsts[1:]], True)
+
+        tokens = self._tokens(texts)
+        tokens[firsts] |= self._endings(is_last) << 48 | batch.channel[firsts] >> RECORDER_SHIFT << 56
+        identities = np.concatenate([self.names, self._provisions()], axis=1)
+        next_hello = np.roll(self.names[:, 0] * heads.is_hello[firsts], -1) * ~is_last
+
+        groups = firsts[opens_group[firsts]]
+        self.keys: list[Key] = list(
+            zip(origins[groups].tolist(), coordinators[groups].view(">u8").tolist(), strict=True)
+        )
+        self.group_ends: list[int] = (np.flatnonzero(is_last) + 1).tolist()
+        self.bounds: list[int] = [*firsts.tolist(), len(batch)]
+        self.upgrades: list[int] = self.names[:, 2].view(">u8").tolist()
+        self.identities = _as_bytes(identities)
+        self.other_names = _as_bytes(self.others)
+        self.next_hello_channels = _as_bytes(next_hello[:, None])
+        everything, bounds = tokens.tobytes(), (np.append(firsts, len(batch)) * TOKEN_SIZE).tolist()
+        self.shapes: list[bytes | None] = [everything[a:b] for a, b in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+        for index in np.flatnonzero(self._dirty).tolist():
+            self.shapes[index] = None
+
+    def _starts(self, opens_group: Mask) -> Mask:
+        """A spawn; or a first Hello, unless it follows its channel's spawn."""
+        heads = self._heads
+        is_start: Mask = heads.is_spawn | heads.is_hello
+        rows = np.flatnonzero(is_start | opens_group)
+        follows = heads.is_spawn[rows[:-1]] & (self.batch.channel[rows[1:]] == self.batch.channel[rows[:-1]])
+        is_start[rows[1:][follows & heads.is_hello[rows[1:]]]] = False
+        return is_start
+
+    def _names_at(self, rows: Ints) -> Words:
+        """Channel and authority, as big-endian words."""
+        channels = self.batch.channel[rows].astype(">u8").view(np.uint64)
+        return np.stack([channels, *(word[rows] for word in self._heads.words)], axis=1)
+
+    def _spoil(self, rows: Ints | Mask) -> None:
+        self._dirty[self._episode[rows]] = True
+
+    def _tokens(self, texts: dict[bytes, int]) -> Words:
+        batch, heads = self.batch, self._heads
+        is_own = batch.channel == np.repeat(batch.channel[self.firsts], self._sizes)
+        has_own_authority = np.ones(len(batch), np.bool_)
+        for word in heads.words:
+            has_own_authority &= word == np.repeat(word[self.firsts], self._sizes)
+        self._spoil(heads.is_named & is_own & ~has_own_authority)
+        self._spoil(
+            ~batch.is_event
+            & (~heads.is_frame | (heads.kind == Kind.Failure_Message) | (heads.sequence > 0xFF))
+        )
+        self._find_others(np.flatnonzero(~is_own & ~heads.is_operator))
+
+        length = batch.length.astype(np.uint64)
+        tokens: Words = heads.kind.astype(np.uint64) << 8 | heads.sequence << 16 | length << 24
+        results = np.flatnonzero(heads.kind == Kind.Compensation_Message)
+        tokens[results] |= batch.buffer[batch.start[results] + HEADER_LENGTH].astype(np.uint64) << 40
+        events = np.flatnonzero(batch.is_event)
+        tokens[events] = self._event_tokens(events, texts)
+        is_this_upgrade = np.where(heads.is_operator, has_own_authority, is_own)
+        tokens |= batch.sender | batch.is_event * np.uint8(2) | is_this_upgrade * np.uint8(4)
+        return tokens
+
+    def _event_tokens(self, events: Ints, texts: dict[bytes, int]) -> Words:
+        batch, heads = self.batch, self._heads
+        length, event_type, start = batch.length[events], heads.event_type[events], batch.start[events]
+        is_short = length <= _SHORT_EVENT
+        size = (np.maximum(length, 1) * is_short).astype(np.uint64)
+        mask = np.uint64(2**64 - 1) >> (64 - 8 * size)
+        # The first byte, the version, gives way to the size. Longer events keep only their type.
+        tokens: Words = np.where(is_short, heads.first_word[events] & mask, event_type.astype(np.uint64) << 8)
+        tokens &= ~np.uint64(0xFF)
+        tokens |= size << np.uint64(4)
+
+        spawns = np.flatnonzero(event_type == EventType.Spawn)
+        declared = gather(batch.buffer, start[spawns] + EXECUTABLE_OFFSET - 2, ">u2")
+        self._spoil(events[spawns[length[spawns] - EXECUTABLE_OFFSET != declared]])
+        is_known = is_short | _is_among(
+            event_type, EventType.Spawn, EventType.Task, EventType.Call, EventType.Return
+        )
+        self._spoil(events[~is_known | (event_type == 0)])
+
+        worded = np.flatnonzero(~is_short & (event_type != EventType.Spawn) & is_known)
+        begins = start[worded] + heads.is_operator[events[worded]] * _PAST_AUTHORITY
+        view, bounds = batch.buffer.data, zip(begins.tolist(), (start + length)[worded].tolist(), strict=True)
+        numbers = [texts.setdefault(view[a:b].tobytes(), len(texts)) for a, b in bounds]
+        tokens[worded] |= np.array(numbers, np.uint64) << 16
+        return tokens
+
+    def _find_others(self, rows: Ints) -> None:
+        """Records of another image must all be one image's. Its name stays zero where none shows it."""
+        self.others = np.zeros_like(self.names)
+        names, episodes, is_named = self._names_at(rows), self._episode[rows], self._heads.is_named[rows]
+        self.others[episodes, 0] = names[:, 0]
+        self.others[episodes[is_named]] = names[is_named]
+        differs = self.others[episodes] != names
+        self._spoil(rows[differs[:, 0] | is_named & (differs[:, 1] | differs[:, 2] | differs[:, 3])])
+
+    def _provisions(self) -> Words:
+        """Each episode's provision. Its payloads must be valid, and its proofs must match."""
+        batch, kind = self.batch, self._heads.kind
+        rows = np.flatnonzero(kind == Kind.Provision)
+        found = Columns(batch.buffer, batch.start[rows] + HEADER_LENGTH, PROVISION)
+        self._spoil(rows[~found.are_valid()])
+        provisions = np.zeros((len(self.firsts), PROVISION.size // 8), np.uint64)
+        provisions[self._episode[rows]] = found.rows.view(np.uint64).reshape(-1, PROVISION.size // 8)
+
+        rows = np.flatnonzero(_is_among(kind, *(k for k, layout in PAYLOADS.items() if layout is PROOF)))
+        proofs = gather(batch.buffer, batch.start[rows] + HEADER_LENGTH, f"V{PROOF.size}").view(np.uint64)
+        first = PROVISION.by_name["topology_epoch"].offset // 8
+        wanted = provisions[self._episode[rows], first : first + PROOF.size // 8].ravel()
+        self._spoil(rows[np.flatnonzero(proofs != wanted) // (PROOF.size // 8)])
+        return provisions
+
+    def _endings(self, is_last: Mask) -> Words:
+        """What the checker needs of the next start, to close this episode's books."""
+        names, following = self.names, np.roll(self.names, -1, axis=0)
+        restarts = following[:, 2].view(">u8") <= names[:, 2].view(">u8")
+        same = following == names
+        greets_again = same[:, 0] & np.roll(self._heads.is_hello[self.firsts], -1)
+        ending = np.where(restarts, RESTARTS, CONTINUES) | greets_again << 2 | (same[:, 2] & same[:, 3]) << 3
+        return np.where(is_last, LAST, ending).astype(np.uint64)
+
+
+def _as_bytes(words: Words) -> list[bytes]:
+    rows: list[bytes] = np.ascontiguousarray(words).view(f"V{words.shape[1] * 8}")[:, 0].tolist()
+    return rows

@@ -1,0 +1,295 @@
+"""One coordinator: its active image, its transaction under way, and what it remembers between them."""
+
+from flyology_scapy.analysis import rules
+from flyology_scapy.analysis.attempt import Attempt, Rollback
+from flyology_scapy.analysis.channel import Breach
+from flyology_scapy.analysis.image import Image
+from flyology_scapy.analysis.results import Finding, Place, Transaction
+from flyology_scapy.analysis.verdict import Verdict, death_of_active, how_it_ended, is_prompt, only, refused
+from flyology_scapy.capture.events import Exit, Operation, Return, authority_of
+from flyology_scapy.capture.records import Recorder
+from flyology_scapy.protocol.conversation import DONE, State
+from flyology_scapy.protocol.frame import Authority
+from flyology_scapy.protocol.policy import PROMOTION_COMMITTED, TERMINAL, Phase
+from flyology_scapy.protocol.wire import Kind
+
+# Images that a late capture meets and that belong to no transaction. A coordinator has two at most.
+MAXIMUM_BYSTANDERS = 8
+
+_WITHOUT_ACTIVE = {
+    True: only(Phase.Rollback_Required),
+    False: only(Phase.Failed),
+    None: only(Phase.Failed, Phase.Rollback_Required),
+}
+_SEES_EVERY_SEND = (Recorder.Strace, Recorder.Model)
+
+
+class Results:
+    """Where lineages put what they have settled."""
+
+    def __init__(self) -> None:
+        self.transactions: list[Transaction] = []
+        self.findings: list[Finding] = []
+
+
+class Lineage:
+    latest_upgrade = 0
+    active: Image | None = None
+    attempt: Attempt | None = None
+    bystanders: tuple[Image, ...] = ()
+    retained: bool | None = False  # a previous executable; None where the capture began too late to tell
+    retained_provision: bytes | None = None
+    can_roll_back = False
+    slot_poisoned = False
+    phantom_active = False
+    saw_handoffs = False
+    # An image was drained outside a promotion: by a rollback, if the coordinator goes on.
+    has_retired = False
+    retired_provision: bytes | None = None
+    starved_by: int | None = None
+    overlapped_at: Place | None = None  # see `split_off`
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+
+    @property
+    def images(self) -> list[Image]:
+        candidate = self.attempt and self.attempt.image
+        return [image for image in (candidate, self.active, *self.bystanders) if image]
+
+    def begin(self, authority: Authority, image: Image) -> None:
+        """A new transaction. The one before it has been settled."""
+        self.attempt = attempt = Attempt(authority, image, self.active)
+        recorder, skipped = image.channel.recorder, authority.upgrade - self.latest_upgrade - 1
+        if skipped and recorder is Recorder.Tap:
+            self.retained = self.retained or None
+            attempt.previous_is_unseen = True
+        if skipped and self.latest_upgrade and (recorder is Recorder.Tap or self.slot_poisoned):
+            ids = f"{self.latest_upgrade + 1}" + (f" to {authority.upgrade - 1}" if skipped > 1 else "")
+            message = f"no trace of upgrade {ids}: not spawned, killed before Hello, or not recorded"
+            self._report(image.first, Breach(rules.MISSING_UPGRADE, message), authority.upgrade)
+        if self.can_roll_back and not self.active:
+            attempt.rollback = Rollback.Yes if self.has_retired and self.retained else Rollback.Maybe
+            attempt.starved_by = self.starved_by
+        attempt.previous_is_phantom = self.phantom_active and not self.has_retired
+        self.latest_upgrade = authority.upgrade
+
+    def join(self, authority: Authority, image: Image) -> None:
+        """An image whose beginning the capture lacks."""
+        attempt = self.attempt
+        is_older = authority.upgrade < self.latest_upgrade
+        if not self.latest_upgrade or is_older:
+            self.retained = self.retained or None
+        if not is_older and not image.is_retiring and not attempt:
+            self.begin(authority, image)
+        elif self.active is None and (attempt is None or is_older):
+            self.active = image
+            if attempt:
+                attempt.previous, attempt.previous_is_unseen = image, False
+            self.can_roll_back |= attempt is None
+        else:
+            self.bystanders += (image,)
+            if len(self.bystanders) > MAXIMUM_BYSTANDERS:
+                self._release(self.bystanders[0], continued=False)
+                self.bystanders = self.bystanders[1:]
+        self.latest_upgrade = max(self.latest_upgrade, authority.upgrade)
+
+    def returned(self, place: Place, snapshot: Return) -> None:
+        attempt = self.attempt
+        if attempt and authority_of(snapshot) == attempt.authority and not attempt.returned:
+            is_rollback = snapshot.operation is Operation.Rollback_To_Previous
+            if attempt.rollback is Rollback.Maybe:
+                attempt.rollback = Rollback.Yes if is_rollback else Rollback.No
+            if snapshot.phase in TERMINAL:
+                attempt.returned = place, snapshot
+
+    def settle_if_shut_down(self) -> None:
+        """When a promoted image has left in good order, nothing can change its transaction."""
+        attempt = self.attempt
+        if attempt and _left_cleanly(attempt.image, alone=not attempt.previous):
+            previous = attempt.previous
+            if previous is None or _left_cleanly(previous, alone=False):
+                self._settle_attempt(attempt, continued=False)
+
+    def split_off(self) -> "Lineage":
+        """Move the transaction under way, which the next one overlaps, to a lineage of its own."""
+        alone = Lineage(self.results)
+        alone.attempt, self.attempt = self.attempt, None
+        alone.slot_poisoned, alone.retained = self.slot_poisoned, self.retained
+        if attempt := alone.attempt:
+            attempt.previous, alone.overlapped_at = None, attempt.image.last
+            self.can_roll_back &= attempt.rollback is not Rollback.No
+        self._forget_retired()
+        return alone
+
+    def finish(self) -> None:
+        """The coordinator has ended, or the capture has."""
+        has_ended_unseen = False
+        if self.attempt and self.overlapped_at:
+            image = self.attempt.image
+            went_on = min(
+                (place for place in image.sent.values() if place > self.overlapped_at), default=None
+            )
+            if went_on:
+                message = "this candidate carried on after its coordinator had begun another upgrade"
+                self._report(went_on, Breach(rules.SECOND_CANDIDATE, message), image.upgrade)
+            has_ended_unseen = went_on is None
+        self.settle(continued=has_ended_unseen)
+        self.settle(continued=False)
+
+    def settle(self, continued: bool) -> None:
+        """Judge what has ended: all of it, unless the coordinator `continued` to another transaction."""
+        if self.attempt:
+            self._settle_attempt(self.attempt, continued)
+        for image in self.bystanders:
+            self._release(image, continued)
+        self.bystanders = ()
+        if self.active and (self.active.is_over or self.active.drains or not continued):
+            self._release(self.active, continued)
+            self.active = None
+
+    def _settle_attempt(self, attempt: Attempt, continued: bool) -> None:
+        image, previous = attempt.image, attempt.previous
+        self.attempt = None
+        if image.provision and self.retained_provision not in (None, image.provision):
+            if attempt.rollback is Rollback.Yes:  # so that was a shutdown, and this is a new life
+                self.retained = False
+            attempt.rollback = Rollback.No
+        self.saw_handoffs |= image.handed_listener
+        for each in filter(None, (image, previous)):
+            each.excuse_losses(self.saw_handoffs)
+        verdict = attempt.judge(continued, self.slot_poisoned, _WITHOUT_ACTIVE[self.retained])
+        self.results.transactions.append(attempt.transaction(verdict))
+        upgrade = attempt.authority.upgrade
+        if breach := attempt.breach(verdict):
+            self._report(verdict.place, breach, upgrade)
+        for place, warning in verdict.warnings:
+            if not any(warning.rule is noted.rule for _, noted in image.breaches):
+                self._report(place, warning, upgrade)
+        if previous:
+            self._report_breaches(previous, upgrade)
+        self._report_breaches(image, upgrade)
+        self._remember(attempt, verdict)
+        self._forget_retired()
+        self._hand_over(attempt, verdict, continued)
+
+    def _remember(self, attempt: Attempt, verdict: Verdict) -> None:
+        image, previous = attempt.image, attempt.previous
+        if image.phase in PROMOTION_COMMITTED and previous:
+            self.retained, self.retained_provision = True, previous.provision
+        elif Phase.Completed in verdict.phases and attempt.rollback is not Rollback.No:
+            # A rollback that succeeds retains what it rolled back from, if any of that was still running.
+            self.retained = True if self.has_retired else False if attempt.rollback is Rollback.Yes else None
+            self.retained_provision = self.retired_provision
+        can_follow = not verdict.phases.isdisjoint((Phase.Completed, Phase.Rollback_Required))
+        self.can_roll_back = can_follow and self.retained is not False
+        self.slot_poisoned |= any(map(_poisoned_its_slot, filter(None, (image, previous))))
+        self.phantom_active = attempt.previous_is_phantom and Phase.Completed not in verdict.phases
+
+    def _hand_over(self, attempt: Attempt, verdict: Verdict, continued: bool) -> None:
+        """Decide which image is now the active one, and account for the end of the other."""
+        image, previous, upgrade = attempt.image, attempt.previous, attempt.authority.upgrade
+        was_promoted = image.phase in PROMOTION_COMMITTED
+        if was_promoted and Phase.Completed in verdict.phases:
+            self.active = image
+            if previous and not (previous.drains or previous.is_over) and continued:
+                is_proven = previous.channel.recorder in _SEES_EVERY_SEND and not previous.has_hole
+                message = f"image {previous.generation} was not drained before the next upgrade began"
+                rule = rules.PREVIOUS_NOT_DRAINED if is_proven else rules.HOLE
+                self._report(attempt.end, Breach(rule, message), upgrade)
+            return
+        if image.orphaned and not (previous and previous.orphaned):
+            self._report_orphan(image)
+        if image.drains:
+            self._retire(image, is_explained=verdict.culprit is image or was_promoted)
+        if was_promoted and previous and (previous.drains or previous.is_over):
+            # Its end is this transaction's failure, not a finding of its own.
+            drains_in_promotion = 1 if image.promoted else 0
+            if len(previous.drains) > drains_in_promotion:
+                self._retire(previous, is_explained=drains_in_promotion > 0)
+            if previous.orphaned:
+                self._report_orphan(previous)
+            self.phantom_active = bool(previous.closed) and Kind.Drained_Message in previous.sent
+            self.phantom_active &= bool(image.died) and (previous.was_killed or previous.exit != Exit())
+            self.active = None
+
+    def _release(self, image: Image, continued: bool) -> None:
+        """Account for an image that is part of no transaction any more."""
+        image.excuse_losses(self.saw_handoffs)
+        had_error = image.has_error
+        self._report_breaches(image, image.upgrade)
+        self.slot_poisoned |= _poisoned_its_slot(image)
+        death = death_of_active(image, continued)
+        if image.orphaned:
+            self._report_orphan(image)
+        elif image.drains or image.state is State.Drained:
+            self._retire(image, is_explained=had_error)
+        elif death and death[1]:
+            self.can_roll_back = self.retained is not False
+            message = f"the active image, generation {image.generation}, {how_it_ended(image)}"
+            if not had_error:
+                self._report(death[0], Breach(rules.ACTIVE_DIED, message), image.upgrade)
+        elif image.gone and image.sees_exits:
+            how = "was killed" if death else "was killed by the coordinator"
+            rule = rules.ACTIVE_DIED if death else rules.DRAIN_SKIPPED
+            message = f"the active image, generation {image.generation}, {how} with no Drain_Message"
+            self._report(image.gone, Breach(rule, message), image.upgrade)
+
+    def _retire(self, image: Image, is_explained: bool) -> None:
+        if not self.has_retired:
+            self.has_retired, self.retired_provision = True, image.provision
+        if _sat_out_its_drain(image):
+            self.starved_by = image.generation
+        if is_explained or image.has_hole:
+            return
+        who = f"image {image.generation}"
+        if image.refusal:
+            place, message = image.refusal.place, refused(image, image.refusal, who)
+        elif image.died:
+            place, message = image.died, f"{who} {how_it_ended(image)}"
+        elif image.gone and (image.was_killed or image.state not in DONE):
+            place, message = image.gone, f"{who} was killed before it had finished"
+        else:
+            return
+        self._report(
+            place, Breach(rules.DRAIN_FAILED, f"in a rollback or a shutdown, {message}"), image.upgrade
+        )
+
+    def _forget_retired(self) -> None:
+        self.has_retired, self.retired_provision, self.starved_by = False, None, None
+
+    def _report_orphan(self, image: Image) -> None:
+        message = f"the coordinator's process ended while image {image.generation} was running"
+        self._report(image.closed or image.last, Breach(rules.COORDINATOR_DIED, message), image.upgrade)
+
+    def _report_breaches(self, image: Image, upgrade: int | None) -> None:
+        for place, breach in image.breaches[image.breaches_reported :]:
+            self._report(place, breach, upgrade)
+        image.breaches_reported = len(image.breaches)
+
+    def _report(self, place: Place, breach: Breach, upgrade: int | None) -> None:
+        self.results.findings.append(Finding(place, breach.rule, upgrade, breach.message))
+
+
+def _left_cleanly(image: Image, alone: bool) -> bool:
+    if image.state is not State.Drained or image.breaches or len(image.channel.positions) > 1:
+        return False
+    if image.sees_exits:
+        return image.exit == Exit() and image.closed is not None
+    return alone or image.closed is not None
+
+
+def _poisoned_its_slot(image: Image) -> bool:
+    """The coordinator met a bad frame or the end of the stream, or may have, inside an operation."""
+    if image.died_in_operation or any(
+        refusal.poisons for refusal in (image.refusal, image.unready) if refusal
+    ):
+        return True
+    # Its answer to a Failure_Message during readiness can meet a closed lane.
+    return image.died is not None and image.state in (State.Failed_Unready, State.Failed_Revoking)
+
+
+def _sat_out_its_drain(image: Image) -> bool:
+    if not (image.drains and image.gone) or image.died or image.exit == Exit():
+        return False
+    return is_prompt(image.drains[-1], image.gone) is not True and image.last_reply < image.drains[-1]

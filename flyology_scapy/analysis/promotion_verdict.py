@@ -1,0 +1,161 @@
+"""How a transaction ended that reached Promote_Message.
+
+A failed promotion sends nothing and kills nothing, so its only traces are in what happens next.
+"""
+
+from flyology_scapy.analysis import rules
+from flyology_scapy.analysis.channel import Breach
+from flyology_scapy.analysis.image import Image
+from flyology_scapy.analysis.results import Place
+from flyology_scapy.analysis.verdict import (
+    Verdict,
+    after,
+    how_it_ended,
+    is_prompt,
+    may_have_died,
+    only,
+    refused,
+)
+from flyology_scapy.capture.records import Recorder
+from flyology_scapy.protocol.conversation import State
+from flyology_scapy.protocol.policy import Phase
+from flyology_scapy.protocol.wire import Kind
+
+_ROLLBACK = only(Phase.Rollback_Required)
+_EITHER = only(Phase.Completed, Phase.Rollback_Required)
+_PREVIOUS = "the previous image"
+
+
+class PromotionJudge:
+    """`continued` says that the coordinator went on to another transaction."""
+
+    def __init__(self, image: Image, previous: Image | None, continued: bool) -> None:
+        self.image, self.previous, self.continued = image, previous, continued
+        self.asked = image.sent.get(Kind.Promote_Message, image.first)
+        # No upgrade can begin while a failed promotion's candidate lives.
+        self.outlived = continued and image.state is State.Active and not image.gone
+
+    def verdict(self) -> Verdict:
+        verdict = self._unacknowledged() or self._undrained() or self._completed()
+        image, previous = self.image, self.previous
+        if verdict.phases == _ROLLBACK and previous and self._killed_after(previous):
+            message = (
+                "the previous image's end looked like a dead active image, so the promoted one was killed"
+            )
+            return verdict.warning(image.gone or image.last, Breach(rules.PROMOTED_KILLED, message))
+        return verdict
+
+    def _killed_after(self, previous: Image) -> bool:
+        image = self.image
+        if image.drains or image.died or image.failure or image.orphaned or previous.was_killed:
+            return False
+        return bool(previous.gone and image.gone and previous.gone < image.gone)
+
+    def _unacknowledged(self) -> Verdict | None:
+        image, previous = self.image, self.previous
+        if self.outlived:
+            return None
+
+        def failed(cause: str, place: Place, phases: frozenset[Phase] = _ROLLBACK) -> Verdict:
+            return Verdict(phases, cause, place, Phase.Promoting, image)
+
+        if (refusal := image.refusal) and refusal.read_in is Phase.Promoting:
+            return failed(refused(image, refusal, "the candidate"), refusal.place)
+        first_drain = min((*image.drains, *(previous.drains if previous else ())), default=None)
+        if late := self._late_acknowledgment(first_drain):
+            cause = (
+                f"Promote_Message was acknowledged{after(self.asked, late)}, past the coordinator's deadline"
+            )
+            return failed(cause, late).warning(late, Breach(rules.LATE, "the Acknowledgment came too late"))
+        if image.phase is Phase.Draining_Previous:
+            return None
+        if image.died and not (first_drain and first_drain < image.died):
+            return failed(
+                f"the candidate {how_it_ended(image)} before it acknowledged its promotion", image.died
+            )
+        if image.orphaned or not (first_drain or image.gone or self.continued):
+            cause = "Promote_Message is unanswered where the record ends, and a timeout would leave no trace"
+            return failed(cause, self.asked, only(Phase.Promoting, Phase.Rollback_Required))
+        cause = "Promote_Message was not acknowledged before the coordinator's deadline"
+        return failed(
+            cause + (", or the candidate died" if not first_drain and may_have_died(image) else ""),
+            self.asked,
+        )
+
+    def _late_acknowledgment(self, first_drain: Place | None) -> Place | None:
+        image, previous = self.image, self.previous
+        if not image.promoted:
+            return None
+        if first_drain and first_drain < image.promoted:
+            return image.promoted
+        if image.failure or image.has_error:  # then unread bytes need not be the Acknowledgment
+            return None
+        # A coordinator that reads the Acknowledgment drains the previous image at once.
+        skipped_previous = previous and not (previous.drains or previous.gone or previous.has_hole)
+        never_read = image.unread_at_drain or (image.unread_at_close and not image.drains)
+        return image.promoted if never_read or (skipped_previous and image.drains) else None
+
+    def _undrained(self) -> Verdict | None:
+        image, previous = self.image, self.previous
+        if previous is None:
+            return None
+
+        def failed(cause: str, place: Place, phases: frozenset[Phase] = _ROLLBACK) -> Verdict:
+            return Verdict(phases, cause, place, Phase.Draining_Previous, previous)
+
+        if self.outlived:
+            return None
+        if previous.refusal:
+            return failed(refused(previous, previous.refusal, _PREVIOUS), previous.refusal.place)
+        answer = previous.sent.get(Kind.Drained_Message)
+        asked_again = min((*previous.drains[1:], *image.drains), default=None)
+        if previous.died and not (asked_again and asked_again < previous.died):
+            when = "after it had drained" if answer else "before it had drained"
+            return failed(f"{_PREVIOUS} {how_it_ended(previous)} {when}", previous.died)
+        finished = (previous.exited or previous.closed) if previous.sees_exits else answer
+        in_time = answer and not (previous.unread_at_close or len(previous.drains) > 1 or previous.was_killed)
+        if in_time and finished and not (asked_again and asked_again < finished):
+            return None
+        asked = previous.drains[0] if previous.drains else image.promoted or self.asked
+        if previous.orphaned or not (asked_again or previous.gone or image.gone or self.continued):
+            cause = f"{_PREVIOUS} has not finished where the record ends, and a timeout would leave no trace"
+            return failed(cause, asked, only(Phase.Draining_Previous, Phase.Rollback_Required))
+        if previous.has_hole:
+            return failed(f"the capture lacks the end of {_PREVIOUS}'s drain", asked, _EITHER)
+        cause = f"{_PREVIOUS} did not {'finish' if answer else 'drain'} before the coordinator's deadline"
+        return failed(cause + (", or died" if not asked_again and may_have_died(previous) else ""), asked)
+
+    def _completed(self) -> Verdict:
+        image, previous = self.image, self.previous
+        place = image.promoted or self.asked
+        if previous:
+            place = max(place, previous.exited or previous.sent.get(Kind.Drained_Message, place))
+        verdict = Verdict(only(Phase.Completed), "", place, Phase.Draining_Previous)
+        if self.outlived:
+            return verdict
+        if previous and image.died and image.died < (previous.closed or place):
+            cause = f"the promoted image {how_it_ended(image)} while {_PREVIOUS} was draining"
+            return Verdict(_ROLLBACK, cause, image.died, Phase.Draining_Previous, image)
+        if previous and previous.drains and previous.closed and image.gone and self._killed_after(previous):
+            if self.continued and not may_have_died(image):
+                cause = f"{_PREVIOUS} did not finish before the coordinator's deadline"
+                return verdict._replace(phases=_ROLLBACK, cause=cause, culprit=previous)
+            was_slow = is_prompt(previous.drains[0], previous.closed) is False
+            if was_slow and is_prompt(previous.closed, image.gone):
+                cause = f"both images were let go at once: {_PREVIOUS} drained past the deadline, or all ended here"
+                return verdict._replace(phases=_EITHER, cause=cause, culprit=previous)
+        if self._drain_met_a_stale_reply():
+            cause = "a slow Acknowledgment may have missed the deadline: the image's later drain was given no time"
+            return verdict._replace(phases=_EITHER, cause=cause, culprit=image)
+        return verdict
+
+    def _drain_met_a_stale_reply(self) -> bool:
+        """For recorders that cannot see reads, the only sign of an Acknowledgment that came too late."""
+        image = self.image
+        if image.channel.recorder is Recorder.Model or image.failure or image.died:
+            return False
+        if not (image.drains and image.promoted and image.gone):
+            return False
+        cut_short = image.was_killed or image.state is State.Draining
+        was_slow = is_prompt(self.asked, image.promoted) is False
+        return cut_short and was_slow and bool(is_prompt(image.drains[0], image.gone))
