@@ -167,10 +167,12 @@ def _as_written(packet: object) -> Iterator[object]:
         yield from map(_tagged, frames_of(packet))  # the format has one frame in a packet
     elif isinstance(packet, Flyology | FlyologyEvent):
         yield _tagged(packet)
-    elif isinstance(packet, ExportedPDU) and packet.wirelen:
+    elif (
+        isinstance(packet, ExportedPDU) and packet.wirelen and (growth := len(packet) - len(packet.original))
+    ):
         # A stale length would say that the capture has cut the packet short.
         resized = packet.copy()
-        resized.wirelen = packet.wirelen + len(packet) - len(packet.original)
+        resized.wirelen = packet.wirelen + growth
         yield resized
     else:
         yield packet

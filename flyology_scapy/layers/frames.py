@@ -65,7 +65,7 @@ class Flyology(_FixedLayer):
         return cls(encode(frame))
 
     def to_frame(self) -> Frame:
-        """Raises ValueError, with the status, for a frame that does not decode."""
+        """This frame alone, whatever follows it. Raises ValueError, with the status, unless it decodes."""
         status, frame = decode(bytes(next(frames_of(self))))
         if status is not Status.Decoded:
             raise ValueError(f"this frame does not decode: {status.name}")

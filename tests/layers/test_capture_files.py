@@ -7,9 +7,9 @@ from scapy.utils import PcapReader, rdpcap, wrpcap, wrpcapng
 
 from flyology_scapy import layers
 from flyology_scapy.capture.events import EVENT_LAYOUTS, Task, type_of
+from flyology_scapy.capture.exported_pdu import FILE_HEADER, packet_block
 from flyology_scapy.capture.records import DEFAULT_CHANNEL
 from flyology_scapy.capture.source import Capture
-from flyology_scapy.capture.exported_pdu import FILE_HEADER, packet_block
 from flyology_scapy.layers import (
     ExportedPDU,
     Flyology,
