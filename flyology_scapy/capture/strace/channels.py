@@ -7,6 +7,7 @@ from flyology_scapy.capture.events import (
     Event,
     Exit,
     Hole,
+    Running,
     Unread,
     event_record,
 )
@@ -52,6 +53,10 @@ class Channels:
             remember(self._by_id, authority.coordinator, known)
         return known
 
+    @property
+    def coordinators_ended(self) -> bool:
+        return bool(self._by_id) and all(coordinator.ended for coordinator in self._by_id.values())
+
     def new_image(self, coordinator: Coordinator, authority: Authority) -> Image:
         coordinator.started += 1
         image = Image(coordinator, coordinator.origin | coordinator.started, authority)
@@ -68,8 +73,14 @@ class Channels:
     def event(self, image: Image, sender: Sender, event: Event) -> None:
         if self._late_exit:
             self._release_exit()
+        if image.unannounced:
+            self._announce(image)
         record = event_record(self.call.time_ns, image.channel, sender, event)
         self.records.append(record._replace(file=self.call.file) if self.call.file else record)
+
+    def _announce(self, image: Image) -> None:
+        image.unannounced = False
+        self.event(image, _AGENT, Running(*image.authority))
 
     def note_cut(self) -> None:
         self.first_cut = self.first_cut or self.call
@@ -93,6 +104,9 @@ class Channels:
     def _frame(self, image: Image, sender: Sender, frame: bytes) -> None:
         if self._late_exit and not (sender is _AGENT and self._late_exit[0] is image):
             self._release_exit()
+        if image.unannounced and frame[_KIND] == _DRAIN:
+            self._announce(image)
+        image.unannounced = False  # with any other frame it is a candidate, not the serving image
         if sender is _COORDINATOR:
             if (kind := frame[_KIND]) == _DRAIN:
                 self._report_unread(image)

@@ -55,6 +55,7 @@ class Image:
     capability: tuple[Flow, Flow] = field(default_factory=lambda: (Flow(), Flow()))
     processes: "list[Process]" = field(default_factory=list)  # the traced ones, its own first
     greeted: bool = False  # the coordinator was seen to use the control lane
+    unannounced: bool = False  # the oldest image found running, which has had no record yet
     relayed: bool = False  # it is a tap, which repeats the frames on lanes of its own
     killer: Killer | None = None  # set by the first sign that it is dying
     ended: bool = False

@@ -81,6 +81,8 @@ class Processes:
         inherited, process.sockets = process.sockets, {}
         if authority is None:
             return
+        if not (process.parent or process.image):
+            inherited = self._inherit_unseen(process, authority) | inherited
         lanes = {fd: inherited.get(fd) or Socket() for fd in (CONTROL_FD, CAPABILITY_FD)}
         if not process.image:
             image = self._new_image(process, authority)
@@ -91,6 +93,15 @@ class Processes:
                 socket.bind(image, Sender.Agent, fd == CONTROL_FD)
             self._channels.event(image, Sender.Coordinator, Spawn(*authority, process.pid, executable))
         process.sockets = lanes
+
+    def _inherit_unseen(self, process: Process, authority: Authority) -> dict[int, Socket]:
+        """The filter hid this process's fork. A silent image with its authority is a script that started it."""
+        image = self._channels.by_authority.get(authority)
+        if not (image and image.processes) or image.control[Sender.Agent].sends_shown:
+            return {}
+        process.parent = image.processes[0]
+        self.place(process, image)
+        return process.parent.sockets
 
     def _command_line(self, call: Call) -> tuple[Authority | None, bytes]:
         path = STRING.search(call.args)
@@ -112,6 +123,18 @@ class Processes:
         if process.parent:
             self.join(process.parent, coordinator)
         return self._channels.new_image(coordinator, authority)
+
+    def found_running(self, process: Process, authority: Authority | None) -> None:
+        """Take in a process that was there before the log. It is an image if it has an authority."""
+        for thread in process.threads:
+            remember(self.by_thread, thread, process)
+        if process.parent and process.parent.image:
+            self.place(process, process.parent.image)
+        elif authority:
+            self.place(process, image := self._new_image(process, authority))
+            image.unannounced = image.coordinator.started == 1
+            for fd, socket in process.sockets.items():
+                socket.bind(image, Sender.Agent, fd == CONTROL_FD)
 
     def place(self, process: Process, image: Image) -> None:
         process.image = image

@@ -1,5 +1,6 @@
 """Sends and receives: on lanes that the log showed being made, and on lanes known only by their frames."""
 
+import re
 from struct import Struct
 
 from flyology_scapy.capture.events import Carried, Closing, Descriptor, Killer
@@ -22,6 +23,7 @@ from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD, MAGIC, VERSI
 
 # As much of a header as strace shows by default: magic, version, kind and authority.
 _OPENING = Struct(">4sHBxQQQ")
+_STARTS_LIKE_A_FRAME = re.compile(rb'[^"]{0,120}"(?:F|\\x46)')
 _KINDS = frozenset(Kind)
 _OTHER_SIDE = (Sender.Agent, Sender.Coordinator)
 _COORDINATOR, _AGENT = Sender
@@ -128,61 +130,71 @@ class Traffic:
             image.killer = Killer.Other if image.processes and b"close" in self._shown else Killer.Unknown
 
     def _unless_reused(self, process: Process, fd: int, socket: Socket, call: Call) -> Socket | None:
-        """In a log without `close`, a descriptor is a lane until what is sent on it says otherwise."""
+        """In a log without `close`, a descriptor is a lane until its use says otherwise."""
         image = socket.image
-        if not (image and socket.side is _COORDINATOR and call.name in SENDS and (call.result or 0) > 0):
-            return socket
-        opening = _opening(data_of(call, 0, _OPENING.size))
-        greets_another = (
-            image.greeted and opening and opening[0] == Kind.Hello and opening[1] != image.authority
-        )
-        if image.ended or greets_another or not (socket.is_control or b"SCM_RIGHTS" in call.args):
+        assert image
+        reused = socket.side is _AGENT and process.coordinator is image.coordinator
+        if not reused and call.name in SENDS and (call.result or 0) > 0:
+            opening = _opening(data_of(call, 0, _OPENING.size))
+            greets = opening and opening[0] == Kind.Hello and opening[1] != image.authority and image.greeted
+            reused = bool(image.ended or greets or not (socket.is_control or b"SCM_RIGHTS" in call.args))
+        if reused:
             del process.sockets[fd]
-            return None
-        return socket
+        return None if reused else socket
 
     def _recognise(
         self, process: Process, fd: int, socket: Socket | None, call: Call, start: int
     ) -> Socket | None:
         """Bind a descriptor to a lane by what crosses it."""
-        if process.image and socket and socket.carried is Carried.Not_Listening and process.certain:
+        if process.image and process.certain and socket and socket.carried is Carried.Not_Listening:
             return None  # a pair that the image made for itself, as a tap does
-        sending = call.name in SENDS
         if call.name.endswith(b"msg") and call.result == 1 and b"SCM_RIGHTS" in call.args:
-            return self._recognise_capability(process, fd, socket, sending)
-        head = call.args[start : start + 120]
-        if b'"F' not in head and b'"\\x46' not in head:
+            return self._recognise_capability(process, fd, socket, call.name in SENDS)
+        if not _STARTS_LIKE_A_FRAME.match(call.args, start):
             return None
-        data = data_of(call, start, length_of(call))
         is_socket = socket is not None or call.name not in FILE_OR_SOCKET
-        if opening := _opening(data):
-            kind, authority = opening
-            side = sender_of(kind) if sending else _OTHER_SIDE[sender_of(kind)]
-            image = self._channels.by_authority.get(authority)
-            if process.image and not (side is _AGENT and image is process.image):
-                process.image.relayed |= image is process.image
-                return None
-            if image and side is _AGENT and image.relayed:
-                return None
-            if image and side is _COORDINATOR and process.certain:
-                image = image if image.coordinator.process in (None, process) else None
-            expected = image and (not image.greeted if side is _COORDINATOR else fd == CONTROL_FD)
-            if not (is_socket or expected or self._is_two_way(fd, call)):
-                return None
-            image = image or (sending and self._ungreeted(process)) or self._discover(process, side, opening)
-        elif is_socket and sending and MAGIC.startswith(data[:4]) and (image := self._ungreeted(process)):
-            side = _COORDINATOR
-        else:
-            if is_socket and data.startswith(MAGIC) and len(data) < min(length_of(call), _OPENING.size):
-                self._channels.note_cut()
+        if not (
+            lane := self._control_lane_of(process, fd, call, data_of(call, start, length_of(call)), is_socket)
+        ):
             return None
         socket = process.sockets[fd] = socket or Socket()
-        socket.bind(image, side)
+        socket.bind(*lane)
         for earlier in self._suspects.pop((call.pid, fd), ()):
             self._channels.call = earlier
             self._on_lane(process, socket, earlier, 0)
         self._channels.call = call
         return socket
+
+    def _control_lane_of(
+        self, process: Process, fd: int, call: Call, data: bytes, is_socket: bool
+    ) -> tuple[Image, Sender] | None:
+        sending = call.name in SENDS
+        ungreeted = self._ungreeted(process) if sending else None
+        if not (opening := _opening(data)):
+            if not (is_socket and MAGIC.startswith(data[: len(MAGIC)])):
+                return None
+            if len(data) < min(length_of(call), _OPENING.size):
+                self._channels.note_cut()
+            return (ungreeted, _COORDINATOR) if ungreeted else None
+        kind, authority = opening
+        side = sender_of(kind) if sending else _OTHER_SIDE[sender_of(kind)]
+        image = self._channels.by_authority.get(authority)
+        if process.image and (side is _COORDINATOR or image is not process.image):
+            process.image.relayed |= image is process.image
+            return None
+        if side is _AGENT:
+            if image and (image.relayed or process.coordinator is image.coordinator):
+                return None
+            stranger = image and image.processes and process.certain and not process.image
+            image = None if stranger else image
+            expected = image and fd == CONTROL_FD and not (process.certain and sending)
+        else:
+            stranger = image and process.certain and image.coordinator.process not in (None, process)
+            image = None if stranger else image
+            expected = image and not image.greeted
+        if not (is_socket or expected or self._is_two_way(fd, call)):
+            return None
+        return image or (side is _COORDINATOR and ungreeted) or self._discover(process, side, opening), side
 
     def _recognise_capability(
         self, process: Process, fd: int, socket: Socket | None, sending: bool
