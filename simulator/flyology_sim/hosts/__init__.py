@@ -1,0 +1,1 @@
+"""Time, lanes, processes and clients: what the peers run on."""

@@ -1,0 +1,1 @@
+"""Contexts, post-to and post-back, and the clock."""

@@ -1,0 +1,1 @@
+"""The coordinator, the agent and the model application, over the host interface."""

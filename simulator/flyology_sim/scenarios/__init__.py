@@ -1,0 +1,1 @@
+"""Scenarios: the format, the driver and the bundled ones."""
