@@ -40,6 +40,13 @@ def gather(buffer: Octets, offsets: Ints, dtype: Any) -> NDArray[Any]:
     return values
 
 
+def scatter(buffer: Octets, offsets: Ints, rows: Octets) -> None:
+    """Put each row of a matrix at its byte offset."""
+    size = rows.shape[1]
+    windows = np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, strides=(1,))
+    windows[offsets] = rows.view(f"V{size}")[:, 0]
+
+
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """The positions start..start+length of every span, end to end."""
     ends = np.cumsum(lengths)
@@ -52,14 +59,14 @@ def layout_dtype(layout: Layout) -> np.dtype[np.void]:
     return np.dtype(list(zip(layout.by_name, codes, strict=True)))
 
 
-def passes(field: Field, values: NDArray[Any]) -> Mask:
+def _passes(field: Field, values: NDArray[Any]) -> Mask:
     """Which values of a `layout_dtype` column pass the field's test."""
     passed: Mask = (values >= field.low) & (values <= field.high)
     return passed
 
 
 def valid_headers(headers: NDArray[np.void]) -> Mask:
-    valid: Mask = np.logical_and.reduce([passes(field, headers[field.name]) for field in HEADER.tests])
+    valid: Mask = np.logical_and.reduce([_passes(field, headers[field.name]) for field in HEADER.tests])
     return valid
 
 
@@ -157,6 +164,18 @@ class Batch(Rows):
             strict=True,
         )
         return (tuple.__new__(Record, row) for row in rows)
+
+
+class PlacedBatch(Batch):
+    """Records that are not yet in order. Each follows the packet `order`, counted across all inputs."""
+
+    column_types = COLUMN_TYPES | {"order": np.int64}
+
+    order: Ints
+
+    @classmethod
+    def of(cls, batch: Batch, order: Ints | Sequence[int]) -> "PlacedBatch":
+        return cls(batch.buffer, order=order, **{name: getattr(batch, name) for name in COLUMN_TYPES})
 
 
 HEADER_DTYPE = layout_dtype(HEADER)

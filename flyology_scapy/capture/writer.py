@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from flyology_scapy.capture.batch import Batch, Ints, Octets, gather
+from flyology_scapy.capture.batch import Batch, Octets, gather, scatter
 from flyology_scapy.capture.exported_pdu import FILE_HEADER, NAME_TAGS, packet_block, tags
 from flyology_scapy.capture.records import IMAGE_MASK, ORIGIN_SHIFT, Record
 from flyology_scapy.files import StrPath, replacing
@@ -23,13 +23,6 @@ def write_capture(path: StrPath, batches: Iterable[Batch], inputs: Iterable[StrP
             file.flush()
             count += len(batch)
     return count
-
-
-def scatter(buffer: Octets, offsets: Ints, rows: Octets) -> None:
-    """Put each row of a matrix at its byte offset."""
-    size = rows.shape[1]
-    windows = np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, strides=(1,))
-    windows[offsets] = rows.view(f"V{size}")[:, 0]
 
 
 def packet_blocks(batch: Batch) -> Octets:

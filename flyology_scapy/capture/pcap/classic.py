@@ -91,6 +91,7 @@ class ClassicParser:
             length=captured,
             missing=np.maximum(original - captured, 0),
             time_ns=seconds * NANOSECONDS + ticks * self._tick_ns,
+            era=np.zeros(len(starts), np.uint32),
             number=np.arange(self._count - len(starts), self._count) + 1,
             link_type=np.full(len(starts), self._link_type & _LINK_TYPE_MASK, np.uint16),
         )

@@ -10,6 +10,7 @@ from flyology_scapy.capture.batch import Ints, Rows
 
 MAXIMUM_BLOCK = 16 << 20
 NANOSECONDS = 1_000_000_000
+ERA_NS = 1 << 63
 
 _FEW_BREAKS = 16
 
@@ -24,19 +25,24 @@ class Packet(NamedTuple):
 
 
 class Packets(Rows):
-    """`missing` counts the bytes that the snap length cut off."""
+    """`missing` counts the bytes that the snap length cut off.
+
+    A pcapng clock can run past what `time_ns` holds, the year 2262: `era` counts the times it wrapped.
+    """
 
     column_types = dict.fromkeys(("start", "length", "missing", "time_ns", "number"), np.int64) | {
         "link_type": np.uint16,
+        "era": np.uint32,
         "file": np.int32,
     }
 
     missing: Ints
+    era: NDArray[np.uint32]
     link_type: NDArray[np.uint16]
 
     def __iter__(self) -> Iterator[Packet]:
-        columns = self.number.tolist(), self.time_ns.tolist(), self.link_type.tolist()
-        return map(Packet, *columns, self.contents())
+        times = (self.era.astype(object) * ERA_NS + self.time_ns.astype(object)).tolist()
+        return map(Packet, self.number.tolist(), times, self.link_type.tolist(), self.contents())
 
 
 class Parser(Protocol):

@@ -15,7 +15,7 @@ from flyology_scapy.capture.exported_pdu import (
     INTERFACE_BLOCK,
     SECTION_BLOCK,
 )
-from flyology_scapy.capture.pcap.packets import MAXIMUM_BLOCK, NANOSECONDS, Chains, Packets
+from flyology_scapy.capture.pcap.packets import ERA_NS, MAXIMUM_BLOCK, NANOSECONDS, Chains, Packets
 
 MAGIC = SECTION_BLOCK.to_bytes(4)
 MAXIMUM_INTERFACES = 65_536  # in one section
@@ -34,7 +34,6 @@ _SHORTEST = {
 }
 _ORDERS = {BYTE_ORDER_MAGIC.to_bytes(4, "little"): "<", BYTE_ORDER_MAGIC.to_bytes(4, "big"): ">"}
 _RESOLUTION_OPTION, _OFFSET_OPTION = 9, 14
-_LATEST_NS = 2**63 - 1
 
 
 class Interface(NamedTuple):
@@ -43,14 +42,13 @@ class Interface(NamedTuple):
     ticks_per_second: int
     offset_seconds: int
 
-    def times_ns(self, ticks: NDArray[np.uint64]) -> Ints:
+    def eras_and_times(self, ticks: NDArray[np.uint64]) -> tuple[Ints | int, Ints]:
         tick_ns, inexact = divmod(NANOSECONDS, self.ticks_per_second)
         offset_ns = self.offset_seconds * NANOSECONDS
-        if not inexact and offset_ns >= 0 and int(ticks.max()) * tick_ns + offset_ns <= _LATEST_NS:
-            return ticks.view(np.int64) * tick_ns + offset_ns
-        exact = ticks.astype(object) * NANOSECONDS // self.ticks_per_second + offset_ns
-        times: Ints = exact.clip(0, _LATEST_NS).astype(np.int64)
-        return times
+        if not inexact and offset_ns >= 0 and int(ticks.max()) * tick_ns + offset_ns < ERA_NS:
+            return 0, ticks.view(np.int64) * tick_ns + offset_ns
+        exact = np.maximum(ticks.astype(object) * NANOSECONDS // self.ticks_per_second + offset_ns, 0)
+        return (exact // ERA_NS).astype(np.int64), (exact % ERA_NS).astype(np.int64)
 
 
 class _Run(NamedTuple):
@@ -183,11 +181,11 @@ class PcapngParser:
         interface += first_interface.repeat(counts)
         ticks = (high << 32 | low).view(np.uint64)
         time_ns, link_type = np.empty(len(blocks), np.int64), np.empty(len(blocks), np.uint16)
-        snap_length = np.empty(len(blocks), np.uint32)
+        era, snap_length = np.empty((2, len(blocks)), np.uint32)
         for described, rows in self._by_interface(interface):
-            time_ns[rows], link_type[rows] = described.times_ns(ticks[rows]), described.link_type
-            snap_length[rows] = described.snap_length or MAXIMUM_BLOCK
-        time_ns[simple] = 0
+            era[rows], time_ns[rows] = described.eras_and_times(ticks[rows])
+            link_type[rows], snap_length[rows] = described.link_type, described.snap_length or MAXIMUM_BLOCK
+        era[simple] = time_ns[simple] = 0
         captured[simple] = np.minimum.reduce([original[simple], snap_length[simple], room[simple]])
         yield Packets(
             buffer,
@@ -195,6 +193,7 @@ class PcapngParser:
             length=captured,
             missing=np.maximum(original - captured, 0),
             time_ns=time_ns,
+            era=era,
             number=(first_number - counts.cumsum() + counts).repeat(counts) + np.arange(len(blocks)),
             link_type=link_type,
         )
