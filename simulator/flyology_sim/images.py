@@ -14,7 +14,7 @@ TaskAction = Literal["raises", "returns", "aborts", "hangs", "fails_activation",
 
 
 class HookFault(NamedTuple):
-    """The hook takes `seconds`, then acts. `never` and `once` are Ready's answers; `result` is Compensate's."""
+    """The hook takes `seconds`, then acts. `never` and `once` are for Ready, `result` for Compensate."""
 
     hook: Hook
     action: HookAction = "returns"
@@ -24,7 +24,7 @@ class HookFault(NamedTuple):
 
 
 class TaskFault(NamedTuple):
-    """The task (`server`, `worker-1`, ...) acts `seconds` after its start, readiness or the request to stop."""
+    """The task (`server`, `worker-N`) acts `seconds` after its start, readiness or a stop request."""
 
     task: str
     action: TaskAction

@@ -6,6 +6,7 @@ and waiting for several things at once needs nothing special.
 
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
 from contextvars import ContextVar
 from heapq import heappop, heappush
 from random import Random
@@ -52,7 +53,7 @@ class VirtualClock:
 class Fiber(Generic[T]):
     """A posted coroutine. Await it, or give it a callback with `then`."""
 
-    __slots__ = ("_awaiter", "_caller", "_error", "_value", "_work", "context", "done", "parked", "turn")
+    __slots__ = ("_awaiters", "_caller", "_error", "_value", "_work", "context", "done", "parked", "turn")
     _value: T
 
     def __init__(self, context: "Context", work: Work[T], caller: "Context | None") -> None:
@@ -61,7 +62,7 @@ class Fiber(Generic[T]):
         self.turn = 0  # counts wake-ups; an alarm set in an earlier turn is void
         self._work = work
         self._caller = caller
-        self._awaiter: Fiber[Any] | None = None
+        self._awaiters: tuple[Fiber[Any], ...] = ()
         self._error: Exception | None = None
         context.fibers[self] = None
         if not context.queue:
@@ -78,8 +79,9 @@ class Fiber(Generic[T]):
             context.queue.append(self)
 
     def __await__(self) -> Generator[None, None, T]:
+        if not self.done and (awaiter := self.context.kernel.current):
+            self._awaiters += (awaiter,)
         while not self.done:
-            self._awaiter = self.context.kernel.current
             yield
         return self.result()
 
@@ -96,9 +98,8 @@ class Fiber(Generic[T]):
             callback(self)
 
         async def follow() -> None:
-            while not self.done:
-                self._awaiter = self.context.kernel.current
-                await self.context.kernel.park()
+            with suppress(Exception):  # the callback gets it from `result`
+                await self
             (self._caller or self.context).spawn(post_back())
 
         self.context.spawn(follow())
@@ -116,8 +117,8 @@ class Fiber(Generic[T]):
         self.done = True
         self._error = error
         self.context.fibers.pop(self, None)
-        if self._awaiter is not None:
-            self._awaiter.wake()
+        for awaiter in self._awaiters:
+            awaiter.wake()
 
 
 class Context:

@@ -34,7 +34,7 @@ def check_cancelled(token: Token | None) -> None:
 
 
 class Channel:
-    """Any failure in sending or receiving poisons it: it closes, for good. A `carrier` writes in its place."""
+    """A failed send or receive poisons it: it closes, for good. A `carrier` writes in its place."""
 
     __slots__ = ("_authority", "_carrier", "_kernel", "_received", "_sent", "is_open", "lane", "poisoned")
 

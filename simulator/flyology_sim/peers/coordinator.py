@@ -1,4 +1,4 @@
-"""The coordinator, with the control flow of Flyology's. Its hazards are kept: it must predict the real one."""
+"""The coordinator, with the control flow of Flyology's. Its hazards are kept, to predict the real one."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,12 +25,12 @@ from flyology_sim.exceptions import (
 from flyology_sim.hosts.interface import Host, Process
 from flyology_sim.hosts.journal import Transition
 from flyology_sim.images import DEFAULT_TIMEOUT_S, Image
-from flyology_sim.kernel.core import NS_PER_S, NEVER
+from flyology_sim.kernel.core import NEVER, NS_PER_S
 from flyology_sim.kernel.waiting import Token
 from flyology_sim.peers.channel import check_cancelled
 from flyology_sim.peers.slot import Slot, refuse_failure
 
-_ADMITTED_PHASES = (Phase.Canary, Phase.Revoking_Admission, Phase.Draining_Candidate, Phase.Compensating)
+_WITHDRAWING_PHASES = (Phase.Revoking_Admission, Phase.Draining_Candidate, Phase.Compensating)
 _BY_POLICY = {key: Transition(*key, after) for key, after in TRANSITIONS.items()}
 _CLOSED = b"process-generation coordinator is closed"
 
@@ -147,7 +147,7 @@ class Coordinator:
             slot.check_proof(frame)
             self._ready, self._compensation = True, Compensation.Not_Required
         except AdaError as error:
-            if self._phase is Phase.Canary:
+            if self._phase not in (*_WITHDRAWING_PHASES, *TERMINAL):
                 with suppress(AdaError):  # after a timeout, this Cancel has no time left
                     await self.cancel(authority, self._remaining_s(deadline_ns))
             raise await self._abandon(error) from None
@@ -303,7 +303,7 @@ class Coordinator:
         return UpgradeError(failure_text(frame.payload))
 
     async def _abandon(self, error: AdaError) -> AdaError:
-        """End a failed transaction, and give what its operation raises. Ready and admitted stay as they were."""
+        """End a failed transaction, and give what to raise. Ready and admitted stay as they were."""
         self._record_failure(error.message)
         if (self._phase, Command.Record_Failure) in _BY_POLICY:
             self._apply(Command.Record_Failure)
@@ -329,7 +329,7 @@ class Coordinator:
     async def _reconcile(self) -> None:
         active_died = self._has_active and self._active.has_exited()
         if self._has_candidate and self._candidate.has_exited():
-            if self._phase in _ADMITTED_PHASES:
+            if self._phase is Phase.Canary or self._phase in _WITHDRAWING_PHASES:
                 self._compensation = Compensation.Compensation_Pending
             await self._discard_candidate()
             self._forget_candidate()

@@ -35,9 +35,16 @@ class Slot:
     """Poison outlives the image: the real coordinator never resets a slot's channels, so nor do we."""
 
     __slots__ = (
-        "_control_poisoned", "_handoff_poisoned", "_host", "_process", "_proof", "channel", "image", "occupied",
+        "_control_poisoned",
+        "_handoff_poisoned",
+        "_host",
+        "_process",
+        "_proof",
+        "channel",
+        "image",
+        "occupied",
         "provision",
-    )  # fmt: skip
+    )
     _process: Process
     channel: Channel
     image: Image

@@ -58,7 +58,7 @@ class Step(NamedTuple):
 
 
 class Load(NamedTuple):
-    """A client connects every `every_s`, from the first step until shutdown, and takes `service_s` to serve."""
+    """A client connects every `every_s`, until shutdown or `limit`, and takes `service_s` to serve."""
 
     every_s: float = 0.01
     service_s: float = 0.002
