@@ -15,6 +15,8 @@ StrPath = str | os.PathLike[str]
 def refuse_overwriting(path: StrPath, inputs: Iterable[StrPath]) -> None:
     for source in inputs:
         with suppress(OSError):
+            if os.path.isdir(source):  # a folder stands for the files in it
+                refuse_overwriting(path, [entry for entry in os.scandir(source) if entry.is_file()])
             read = os.fstat(0) if source == "-" else os.stat(source)
             if stat.S_ISREG(read.st_mode) and os.path.samestat(read, os.stat(path)):
                 raise FlysharkError(f"{os.fspath(path)}: is also an input; choose another output file")

@@ -10,7 +10,7 @@ from flyology_scapy.analysis.promotion_verdict import PromotionJudge
 from flyology_scapy.analysis.results import ImageTask, Place, Transaction
 from flyology_scapy.analysis.verdict import Verdict, only
 from flyology_scapy.capture.events import Operation, Return
-from flyology_scapy.protocol.conversation import DONE, Position, positions_after
+from flyology_scapy.protocol.conversation import DONE, Position, State, positions_after
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.policy import PROMOTION_COMMITTED, TERMINAL, Phase
 from flyology_scapy.protocol.task_results import ExitCause
@@ -71,7 +71,8 @@ class Attempt:
     def _across_holes(self, verdict: Verdict) -> Verdict:
         channel = self.image.channel
         positions = set(channel.positions[1:])
-        if self.image.has_hole and None in channel.expected and self.image.state not in DONE:
+        is_settled = self.image.state in DONE or self.image.state is State.Active
+        if self.image.has_hole and None in channel.expected and not is_settled:
             positions |= {later for position in channel.positions for later in positions_after(position)}
         others = {_phase_it_ends_in(position) for position in positions}
         if verdict.phases <= TERMINAL:

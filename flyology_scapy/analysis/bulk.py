@@ -132,13 +132,12 @@ class BulkChecker:
     def _rest_before(self, key: Key, index: int) -> Rest | None:
         checker, episodes = self.checker, self._episodes
         upgrade = episodes.upgrades[index]
-        if checker.awake(key) is None:
-            rest = checker.idle.get(key) or Rest()
-            channel = episodes.identities[index][:CHANNEL_SIZE]
+        if checker.awake(key) is None and (rest := checker.rest_of(key)) and rest.shape.is_ready:
+            channel = episodes.channels[index]
             if (
-                rest.shape.is_ready
-                and upgrade > rest.latest_upgrade
-                and not checker.knows(int.from_bytes(channel))
+                upgrade > rest.latest_upgrade
+                and channel not in checker.routes
+                and channel not in checker.nameless
             ):
                 return rest
         if not self._begins(index):
@@ -161,10 +160,14 @@ class BulkChecker:
         shapes, identities, upgrades = episodes.shapes, episodes.identities, episodes.upgrades
         other_names, next_hellos = episodes.other_names, episodes.next_hello_channels
         shape, (_, active, retained, retired, latest) = self._number_of(rest.shape), rest
-        situation = None
+        channels, routes, nameless = episodes.channels, self.checker.routes, self.checker.nameless
+        situation, handed_on = None, rest.channel
         for index in range(start, end):
             tokens, own, upgrade = shapes[index], identities[index], upgrades[index]
-            if tokens is None or active.startswith((own[:CHANNEL_SIZE], next_hellos[index])):
+            is_taken = (channel := channels[index]) in nameless or (
+                channel in routes and channel != handed_on
+            )
+            if tokens is None or is_taken or active.startswith((own[:CHANNEL_SIZE], next_hellos[index])):
                 situation = None
                 break
             entry = (upgrade - latest == 1) + 2 * (latest > 0)

@@ -54,6 +54,10 @@ class CandidateJudge:
                 phases=phases_without_active, cause=f"{own.cause}; and {cause}", culprit=previous
             )
         cause += ", so the coordinator kills the candidate"
+        if len(phases_without_active) > 1:
+            cause += (
+                "; the phase depends on whether an earlier executable is retained, which the capture lacks"
+            )
         return self._uncompensated(Verdict(phases_without_active, cause, place, image.phase, previous))
 
     def _own_verdict(self) -> Verdict:
@@ -80,13 +84,18 @@ class CandidateJudge:
             return self._uncompensated(
                 Verdict(only(image.phase), cause, image.gone or image.last, image.phase)
             )
-        if image.gone or self.continued:
+        if image.gone or self.continued or (image.state not in IDLE and self._previous_was_drained_later()):
             return self._let_go()
         verdict = Verdict(only(image.phase), "the capture ends here", image.last, image.phase)
         if image.state in IDLE:
             return verdict
         message = f"the capture ends in {image.phase.name}, before the operation does"
         return verdict.warning(image.last, Breach(rules.UNFINISHED, message))
+
+    def _previous_was_drained_later(self) -> bool:
+        return bool(
+            self.previous and self.previous.drains and self.previous.drains[0] > self.image.last_reply
+        )
 
     def _trouble(self, cause: str, *phases: Phase) -> Verdict:
         image = self.image
@@ -169,12 +178,9 @@ class CandidateJudge:
         return verdict.warning(verdict.place, Breach(rules.POISONED_SLOT, message))
 
     def _let_go_while_idle(self) -> Verdict:
-        image, previous = self.image, self.previous
+        image = self.image
         readings: dict[str, frozenset[Phase]] = {}
-        lived_on = self.continued or bool(
-            previous and previous.drains and previous.drains[0] > image.last_reply
-        )
-        if not lived_on:
+        if not (self.continued or self._previous_was_drained_later()):
             readings["the coordinator ended with no shutdown"] = only(image.phase)
         if (
             image.state is State.Prepared

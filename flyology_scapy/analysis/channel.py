@@ -153,7 +153,7 @@ class Channel:
         if in_doubt or (row is None and sender is Sender.Coordinator):
             # A coordinator's command shows where it believes it is, even when it is wrong.
             points = _ahead_of(before, resume_points().get((kind, frame.sequence), ()))
-            if points and (row is None or set(points).isdisjoint(self.positions)):
+            if points and (row is None or before == (START,) or set(points).isdisjoint(self.positions)):
                 self.positions, self.resumed = points, True
                 if in_doubt:
                     return None

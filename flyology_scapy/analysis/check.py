@@ -1,7 +1,7 @@
 """Check captures: how each upgrade ended, and which rules were broken."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count
 from operator import attrgetter
 from typing import NamedTuple
@@ -19,6 +19,9 @@ from flyology_scapy.capture.source import Capture
 from flyology_scapy.errors import DamagedCapture, FlysharkError
 from flyology_scapy.files import StrPath
 from flyology_scapy.protocol.policy import Phase
+
+# How a capture's batches are taken from it: a caller may show progress, or keep them.
+Reading = Callable[[Capture], Iterable[Batch]]
 
 _BY_START, _BY_PLACE = attrgetter("start"), attrgetter("place")
 
@@ -61,27 +64,32 @@ class Checking:
     Damage to an input does not stop the check of what could be read; it is left in `damage`.
     """
 
-    def __init__(self, source: Capture | Iterable[Batch], upgrade: int | None = None) -> None:
-        self._source, self.upgrade = source, upgrade
-        self.names = source.names if isinstance(source, Capture) else ["-"]
+    def __init__(self, capture: Capture, upgrade: int | None = None, reading: Reading = iter) -> None:
+        self._capture, self._reading, self.upgrade = capture, reading, upgrade
+        self.names = capture.names
         self.totals = Totals()
         self.damage: DamagedCapture | None = None
 
     def __iter__(self) -> Iterator[Settled]:
         bulk = BulkChecker(Checker())
         try:
-            for batch in self._source:
+            for batch in self._reading(self._capture):
                 self.totals.records += len(batch)
                 self.totals.frames += len(batch) - int(np.count_nonzero(batch.is_event))
                 bulk.feed(batch)
                 yield self._take(bulk)
         except DamagedCapture as damage:
             self.damage = damage
-        self.totals.packets = (
-            self._source.packets if isinstance(self._source, Capture) else self.totals.records
-        )
+        self.totals.packets = self._capture.packets
         bulk.finish()
         yield self._take(bulk)
+
+    @property
+    def has_verdict(self) -> bool:
+        """After iterating: enough was read to say anything."""
+        if self.upgrade is not None and not self.totals.transactions:
+            return False
+        return bool(self.totals.frames if self.damage else self.totals.records)
 
     def require_whole(self) -> None:
         """After iterating, raise FlysharkError unless the results cover a whole input with traffic in it."""
@@ -139,7 +147,7 @@ def check(*paths: StrPath, upgrade: int | None = None) -> Report:
     """
     checking = Checking(Capture(*paths), upgrade)
     report = collect(checking)
-    if not (checking.damage and report.totals.frames and report.transactions):
+    if not checking.has_verdict:
         checking.require_whole()
     return report
 

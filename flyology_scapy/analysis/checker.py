@@ -45,7 +45,7 @@ class Checker:
         self._busy: dict[Key, Lineage] = {}
         self._images: dict[int, tuple[Image, Lineage]] = {}
         # Channels that have not shown an authority yet, and candidates that a later upgrade overlapped.
-        self._nameless: dict[int, Image] = {}
+        self.nameless: dict[int, Image] = {}
         self._overlapped: dict[int, Lineage] = {}
 
     def feed_all(self, records: Iterable[Record], orders: Iterable[int]) -> None:
@@ -78,7 +78,7 @@ class Checker:
     def finish(self) -> None:
         for lineage in (*self._overlapped.values(), *self._busy.values()):
             self._end(lineage)
-        for image in self._nameless.values():
+        for image in self.nameless.values():
             self._report_nameless(image)
 
     def begun_by(self, record: Record, event: Event | None) -> Authority | None:
@@ -95,7 +95,7 @@ class Checker:
             is_reused = image.is_over and (Kind.Hello in image.sent or not image.spawned)
             if not is_reused and (image.spawned or image.channel.authority == hello.authority):
                 return None
-        return None if record.channel in self._nameless else hello.authority
+        return None if record.channel in self.nameless else hello.authority
 
     def settle_before(self, key: Key, upgrade: int) -> Lineage:
         """Close the books as this upgrade begins. Ids only rise, so a lower one means a restart."""
@@ -104,8 +104,10 @@ class Checker:
             self._end(lineage)
             self._busy[key] = lineage = Lineage(self.results)
             return lineage
-        if (attempt := lineage.attempt) and _may_be_running(attempt.image):
-            self._set_aside(lineage)
+        if attempt := lineage.attempt:
+            attempt.image.assume_promotion_was_missed()
+            if _may_be_running(attempt.image):
+                self._set_aside(lineage)
         before = lineage.images
         lineage.settle(continued=True)
         self._forget(before, lineage)
@@ -114,14 +116,13 @@ class Checker:
     def awake(self, key: Key) -> Lineage | None:
         return self._busy.get(key)
 
-    def knows(self, channel: int) -> bool:
-        return channel in self.routes or channel in self._nameless
-
     def rest_of(self, key: Key) -> Rest | None:
-        """Put a coordinator to rest, if it is between transactions."""
-        if (lineage := self._busy.get(key)) is None:
-            return self.idle.get(key, Rest())
-        if rest := freeze(lineage):
+        """Put a coordinator to rest, if it is between transactions and still owns its channel."""
+        lineage = self._busy.get(key)
+        rest = freeze(lineage) if lineage else self.idle.get(key, Rest())
+        if rest is None or (rest.channel is not None and self.routes.get(rest.channel) != key):
+            return None
+        if lineage:
             for image in lineage.images:
                 self._unroute(image)
             del self._busy[key]
@@ -182,7 +183,7 @@ class Checker:
 
     def _unplaced(self, place: Place, record: Record, event: Event | None) -> None:
         """A record on a channel whose beginning is not in the capture, or whose image is long gone."""
-        image = self._nameless.pop(record.channel, None)
+        image = self.nameless.pop(record.channel, None)
         if image is None:
             if event is not None and not isinstance(event, Hole | Running):
                 return
@@ -192,9 +193,9 @@ class Checker:
         else:
             image.frame(place, record.sender, record.data)
         if (authority := image.channel.authority) is None:
-            self._nameless[record.channel] = image
-            if len(self._nameless) > MAXIMUM_LOOSE_CHANNELS:
-                self._report_nameless(self._nameless.pop(next(iter(self._nameless))))
+            self.nameless[record.channel] = image
+            if len(self.nameless) > MAXIMUM_LOOSE_CHANNELS:
+                self._report_nameless(self.nameless.pop(next(iter(self.nameless))))
             return
         key = (record.channel >> ORIGIN_SHIFT, authority.coordinator)
         lineage = self._lineage(key)

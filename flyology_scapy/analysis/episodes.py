@@ -114,8 +114,11 @@ def _coordinators(batch: Batch, heads: _Heads, routes: Mapping[int, Key]) -> Wor
     coordinators = np.empty_like(claimed)
     coordinators[order] = np.repeat(of_channel, np.diff(firsts, append=len(order)))
     coordinators[heads.is_operator] = claimed[heads.is_operator]
-    if (reused := is_start & (coordinators != claimed)).any():  # a channel id passed between coordinators
-        coordinators[np.isin(coordinators, np.concatenate([coordinators[reused], claimed[reused]]))] = TANGLED
+    # A channel id has passed between two coordinators, or a frame claims to be another's that is here too.
+    strays = np.flatnonzero(heads.is_named & (coordinators != claimed))
+    strays = strays[is_start[strays] | np.isin(claimed[strays], np.append(of_channel, claimed[is_start]))]
+    if len(strays):
+        coordinators[np.isin(coordinators, np.append(coordinators[strays], claimed[strays]))] = TANGLED
     return coordinators
 
 
@@ -159,6 +162,7 @@ class Episodes:
         )
         self.group_ends: list[int] = (np.flatnonzero(is_last) + 1).tolist()
         self.bounds: list[int] = [*firsts.tolist(), len(batch)]
+        self.channels: list[int] = batch.channel[firsts].tolist()
         self.upgrades: list[int] = self.names[:, 2].view(">u8").tolist()
         self.identities = _as_bytes(identities)
         self.other_names = _as_bytes(self.others)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.channel import SEES_PROCESSES, Breach, Channel
+from flyology_scapy.analysis.channel import SEES_PROCESSES, SERVING, Breach, Channel
 from flyology_scapy.analysis.results import Place
 from flyology_scapy.analysis.rules import Rule, Severity
 from flyology_scapy.capture.events import (
@@ -62,6 +62,7 @@ class Image:
     compensation = Compensation.Not_Required
     handed_listener = False
     promoted: Place | None = None  # the Acknowledgment of Promote_Message
+    last_acknowledgment: Place | None = None
     drains: tuple[Place, ...] = ()
     failure: Frame | None = None
     refusal: Refusal | None = None
@@ -189,6 +190,21 @@ class Image:
         if not self.sent:
             self.state, self.phase = self.channel.positions[0]
 
+    def assume_promotion_was_missed(self) -> None:
+        """The next upgrade begins while this canary lives, so half a promotion was the whole of one."""
+        if self.gone or self.channel.recorder is Recorder.Tcp:
+            return
+        if self.state is State.Canary and self.refusal and self.refusal.place == self.last_acknowledgment:
+            missed = Sender.Coordinator
+        elif self.state is State.Promoting and self.sees_exits and not self.refusal:
+            missed = Sender.Agent
+            self._note(self.last, Breach(rules.HOLE, "the Acknowledgment of Promote_Message is missing"))
+        else:
+            return
+        self.channel.positions, self.channel.expected[missed] = (SERVING,), None
+        self.state, self.phase = SERVING
+        self.promoted, self.has_hole = self.last, True
+
     def excuse_losses(self, saw_handoffs: bool) -> None:
         """With the whole channel in view, take back an error that a hole in the capture explains."""
         for index, (place, breach) in enumerate(self.breaches):
@@ -202,6 +218,7 @@ class Image:
             if self.refusal and self.refusal.breach and self.refusal.breach.rule in _SIGNS_OF_LOSS:
                 self.refusal = None
             self.unready = None
+            self.has_hole |= breach.rule in _SIGNS_OF_LOSS
 
     def _handoff_is_untraced(self, saw_handoffs: bool) -> bool:
         return self.channel.recorder is Recorder.Strace and not (saw_handoffs or self.handed_listener)
@@ -249,6 +266,8 @@ class Image:
         self, place: Place, frame: Frame | None, breach: Breach | None, state: State, phase: Phase
     ) -> None:
         self.last_reply = place
+        if frame and frame.kind is Kind.Acknowledgment:
+            self.last_acknowledgment = place
         if self.refusal or state in DONE:
             return
         if breach and (breach.rule.severity is not Severity.error or breach.rule in _TOLERATED):

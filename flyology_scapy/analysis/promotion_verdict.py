@@ -34,6 +34,8 @@ class PromotionJudge:
         self.asked = image.sent.get(Kind.Promote_Message, image.first)
         # No upgrade can begin while a failed promotion's candidate lives.
         self.outlived = continued and image.state is State.Active and not image.gone
+        if previous and not image.sees_exits and (previous.failure or len(previous.drains) > 1):
+            self.outlived = False  # then it ended unseen
 
     def verdict(self) -> Verdict:
         verdict = self._unacknowledged() or self._undrained() or self._completed()
@@ -69,6 +71,9 @@ class PromotionJudge:
             return failed(cause, late).warning(late, Breach(rules.LATE, "the Acknowledgment came too late"))
         if image.phase is Phase.Draining_Previous:
             return None
+        if image.has_hole and not image.failure:
+            cause = "no Acknowledgment of Promote_Message is in the capture, which has a hole"
+            return failed(cause, self.asked, _EITHER)
         if image.died and not (first_drain and first_drain < image.died):
             return failed(
                 f"the candidate {how_it_ended(image)} before it acknowledged its promotion", image.died
@@ -91,7 +96,9 @@ class PromotionJudge:
         if image.failure or image.has_error:  # then unread bytes need not be the Acknowledgment
             return None
         # A coordinator that reads the Acknowledgment drains the previous image at once.
-        skipped_previous = previous and not (previous.drains or previous.gone or previous.has_hole)
+        skipped_previous = previous and not (
+            previous.drains or previous.gone or _may_have_left_unseen(previous)
+        )
         never_read = image.unread_at_drain or (image.unread_at_close and not image.drains)
         return image.promoted if never_read or (skipped_previous and image.drains) else None
 
@@ -105,6 +112,9 @@ class PromotionJudge:
 
         if self.outlived:
             return None
+        if _may_have_left_unseen(previous):
+            cause = f"{_PREVIOUS} was never drained: it had ended unseen, or the promotion ran out of time"
+            return failed(cause, image.promoted or self.asked, _EITHER)
         if previous.refusal:
             return failed(refused(previous, previous.refusal, _PREVIOUS), previous.refusal.place)
         answer = previous.sent.get(Kind.Drained_Message)
@@ -159,3 +169,8 @@ class PromotionJudge:
         cut_short = image.was_killed or image.state is State.Draining
         was_slow = is_prompt(self.asked, image.promoted) is False
         return cut_short and was_slow and bool(is_prompt(image.drains[0], image.gone))
+
+
+def _may_have_left_unseen(previous: Image) -> bool:
+    is_blind = previous.has_hole or previous.channel.recorder is Recorder.Unknown
+    return is_blind and previous.state is State.Active and not previous.gone

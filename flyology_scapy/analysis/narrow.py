@@ -1,0 +1,56 @@
+"""Cut a capture down to one transaction, with the previous image's drain."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from flyology_scapy.analysis.check import Checking, collect
+from flyology_scapy.analysis.results import Transaction
+from flyology_scapy.capture.batch import Batch
+from flyology_scapy.capture.events import Running, event_record
+from flyology_scapy.capture.records import IMAGE_MASK, Record
+from flyology_scapy.capture.source import Capture
+from flyology_scapy.files import StrPath
+from flyology_scapy.protocol.wire import Sender
+
+
+def upgrade_records(paths: Sequence[StrPath], upgrade: int) -> Iterator[Record]:
+    """The records of each transaction with this upgrade id. They keep their packet numbers.
+
+    Where a transaction ends is known only after it, so files are read twice, and a pipe is kept in memory.
+    """
+    capture = Capture(*paths)
+    is_rereadable = capture.bytes_total is not None and "-" not in paths
+    kept: list[Batch] = []
+
+    def keeping(source: Capture) -> Iterator[Batch]:
+        for batch in source:
+            kept.append(batch.compact())
+            yield batch
+
+    checking = Checking(capture, upgrade, iter if is_rereadable else keeping)
+    transactions = collect(checking).transactions
+    if not transactions:
+        checking.require_whole()
+    yield from _records_of(transactions, Capture(*paths) if is_rereadable else kept)
+    if checking.damage:
+        raise checking.damage
+
+
+def _records_of(transactions: list[Transaction], batches: Iterable[Batch]) -> Iterator[Record]:
+    unannounced = {t.previous_channel: t.previous for t in transactions if t.previous}
+    first_order = 0
+    for batch in batches:
+        orders = np.arange(first_order, first_order + len(batch))
+        wanted = np.zeros(len(batch), np.bool_)
+        for each in transactions:
+            if each.start.order <= orders[-1] and each.end.order >= first_order:
+                channels = [each.channel, each.channel & ~IMAGE_MASK, each.previous_channel or each.channel]
+                is_within = (orders >= each.start.order) & (orders <= each.end.order)
+                wanted |= is_within & np.isin(batch.channel, np.array(channels, np.uint64))
+        for record in batch.take(wanted):
+            if previous := unannounced.pop(record.channel, None):
+                running = event_record(record.time_ns, record.channel, Sender.Agent, Running(*previous))
+                yield running._replace(number=record.number, file=record.file)
+            yield record
+        first_order += len(batch)

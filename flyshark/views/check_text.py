@@ -1,0 +1,64 @@
+"""`check` for a person: the verdict and its cause, then each transaction, then each finding."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from click import style
+
+from flyology_scapy.analysis.check import Totals
+from flyology_scapy.analysis.digest import Digest
+from flyology_scapy.analysis.results import Transaction
+from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.protocol.policy import Phase
+from flyology_scapy.protocol.wire import Compensation
+from flyology_scapy.text import counted, shown
+from flyshark.views import wording
+
+LISTED = 100
+SEVERITY_COLOURS = {Severity.error: "magenta", Severity.failure: "red", Severity.warning: "yellow"}
+
+
+def lines(digest: Digest, totals: Totals, names: Sequence[str]) -> Iterator[str]:
+    first = digest.headline
+    word, subject, causes = wording.headline(first, totals, names)
+    yield f"{style(word, fg='red' if first else 'green', bold=True)}: {subject}"
+    yield from (f"  {cause}" for cause in causes)
+    if digest.transactions:
+        yield style("\nTransactions (coordinator/upgrade/candidate)", bold=True)
+        for transaction in digest.transactions:
+            yield from _transaction(transaction, names, is_headline=transaction is first)
+        if unlisted := totals.transactions - len(digest.transactions):
+            yield f"  and {unlisted:,} more; --json lists all, and --upgrade N picks one"
+    if digest.findings:
+        yield style("\nFindings", bold=True)
+        yield from _findings(digest, names)
+    yield f"\n{wording.totals_line(totals)}"
+
+
+def _transaction(transaction: Transaction, names: Sequence[str], is_headline: bool) -> Iterator[str]:
+    colour = "red" if transaction.troubled else "green" if transaction.phase is Phase.Completed else "yellow"
+    facts = [str(transaction.authority), style(wording.outcome(transaction), fg=colour)]
+    if transaction.is_rollback:
+        facts.append("(a rollback)")
+    if transaction.compensation is not Compensation.Not_Required:
+        facts.append(transaction.compensation.name)
+    facts += [shown(transaction.executable), f"from {wording.where(transaction.start, names)}"]
+    yield "  " + "  ".join(filter(None, facts))
+    details = [] if is_headline else wording.causes(transaction)
+    if timings := wording.timings(transaction):
+        details.append(style(timings, dim=True))
+    details += (
+        f"task {wording.task_text(t)}" for t in transaction.tasks if t not in transaction.blamed_tasks
+    )
+    yield from (f"      {detail}" for detail in details)
+
+
+def _findings(digest: Digest, names: Sequence[str]) -> Iterator[str]:
+    for place, rule, upgrade, message in digest.findings:
+        severity = style(rule.severity.name, fg=SEVERITY_COLOURS[rule.severity])
+        about = "" if upgrade is None else f", upgrade {upgrade}"
+        yield f"  {severity} {rule.id} at {wording.where(place, names)}{about}"
+        yield f"      {message}"
+    unlisted = digest.rule_counts - Counter(finding.rule for finding in digest.findings)
+    for rule, count in unlisted.most_common():
+        yield f"  and {counted(count, 'more finding')} of {rule.id}"

@@ -1,0 +1,31 @@
+"""A progress bar for reading captures. It appears only on a terminal, and only when the work is long."""
+
+import sys
+import time
+from collections.abc import Iterator
+
+from flyology_scapy.capture.batch import Batch
+from flyology_scapy.capture.source import Capture
+
+PATIENCE_S = 1.0
+
+
+def with_progress(capture: Capture) -> Iterator[Batch]:
+    batches = iter(capture)
+    deadline = time.monotonic() + PATIENCE_S
+    for batch in batches:
+        yield batch
+        if time.monotonic() > deadline and sys.stderr.isatty():
+            yield from _with_bar(capture, batches)
+
+
+def _with_bar(capture: Capture, batches: Iterator[Batch]) -> Iterator[Batch]:
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("Reading", total=capture.bytes_total, completed=capture.bytes_read)
+        for batch in batches:
+            progress.update(task, completed=capture.bytes_read)
+            yield batch

@@ -1,0 +1,78 @@
+"""Results in words. The text view, the terminal UI and the report all say the same."""
+
+from collections.abc import Sequence
+
+from flyology_scapy.analysis.check import Totals
+from flyology_scapy.analysis.results import Finding, ImageTask, Place, Transaction
+from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.verdict import duration
+from flyology_scapy.protocol.task_results import ExitCause
+from flyology_scapy.text import counted, printable, shown
+
+
+def where(place: Place, names: Sequence[str]) -> str:
+    return f"packet {place.packet}" + (f" of {printable(names[place.file])}" if len(names) > 1 else "")
+
+
+def outcome(transaction: Transaction) -> str:
+    return " or ".join(phase.name for phase in transaction.possible_phases)
+
+
+def title(transaction: Transaction) -> str:
+    return f"upgrade {transaction.authority.upgrade}" + (" (a rollback)" if transaction.is_rollback else "")
+
+
+def headline(
+    first: Transaction | Finding | None, totals: Totals, names: Sequence[str]
+) -> tuple[str, str, list[str]]:
+    """The verdict in a word, what it is about, and its causes."""
+    if first is None:
+        warnings = totals.severities[Severity.warning]
+        remark = f", with {counted(warnings, 'warning')}" if warnings else ""
+        return "OK", f"nothing failed in {counted(totals.transactions, 'transaction')}{remark}", []
+    if isinstance(first, Finding):
+        word = "VIOLATION" if first.severity is Severity.error else "FAILED"
+        return word, f"{first.rule.id}, at {where(first.place, names)}", [first.message]
+    subject = (
+        f"{title(first)} ended {outcome(first)} in {first.during.name}, at {where(first.decided, names)}"
+    )
+    return "FAILED" if first.phase else "MAY HAVE FAILED", subject, causes(first)
+
+
+def causes(transaction: Transaction) -> list[str]:
+    lines = [transaction.cause] if transaction.cause else []
+    if transaction.failure and (said := printable(transaction.failure)) not in transaction.cause:
+        lines.append(f'the agent reported "{said}"')
+    return lines + [f"task {task_text(task)}" for task in transaction.blamed_tasks]
+
+
+def task_text(entry: ImageTask) -> str:
+    task = entry.task
+    if task.cause == ExitCause.Unhandled_Exception:
+        message = f': "{shown(task.message)}{"..." * task.message_truncated}"' if task.message else ""
+        ending = f"raised {shown(task.exception_name)}{'...' * task.name_truncated}{message}"
+    else:
+        endings = {ExitCause.Normal_Completion: "completed", ExitCause.Abnormal_Completion: "was aborted"}
+        ending = endings[ExitCause(task.cause)] if task.cause else "has published no result"
+    return f"{shown(task.name)} of image {entry.image} {ending}{' (inferred)' * task.inferred}"
+
+
+def timings(transaction: Transaction) -> str:
+    return " > ".join(
+        phase.name if seconds is None else f"{phase.name} {duration(seconds)}"
+        for phase, seconds in transaction.timings
+    )
+
+
+def totals_line(totals: Totals) -> str:
+    phases = sorted(totals.phases.items(), key=lambda item: -item[1])
+    outcomes = ", ".join(
+        f"{count:,} {'uncertain' if phase is None else phase.name}" for phase, count in phases
+    )
+    findings = ", ".join(
+        counted(totals.severities[severity], severity.name) for severity in reversed(Severity)
+    )
+    transactions = counted(totals.transactions, "transaction") + (f" ({outcomes})" if outcomes else "")
+    return (
+        f"{counted(totals.packets, 'packet')}, {counted(totals.frames, 'frame')}, {transactions}; {findings}"
+    )

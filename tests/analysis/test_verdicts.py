@@ -1,0 +1,125 @@
+"""Situations that no recording shows. Each outcome follows from the real coordinator's source."""
+
+import pytest
+
+from flyology_scapy.analysis.check import check_records
+from flyology_scapy.capture.records import Recorder
+from flyology_scapy.protocol.wire import Compensation
+from tests.analysis.story import CANARY, DRAIN, GREET, PREPARE, PROMOTE, SERVING, UPGRADED, judged, story
+
+SECOND = f"{SERVING}; spawn 2"
+SLOW_ACK = f"{SECOND}; {CANARY}; Promote; wait 1; Ack; wait 0.5; on 1; {DRAIN}; on 2"
+SLOW_DRAIN = f"{SECOND}; {PROMOTE}; on 1; Drain; wait 0.3; Drained"
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        (f"{SECOND}; Hello; crash; close", "Failed"),
+        (f"{SECOND}; {GREET}; close; crash", "Failed"),
+        (f"{SECOND}; {GREET}; wait 1; close; exit 1", "Cancelled|Failed"),
+        (f"{SECOND}; {GREET}; Failure no; unread 50; close; kill", "Cancelled|Failed"),
+        (f"{SECOND}; kill", "Cancelled|Failed"),
+        (f"{SERVING}; spawn 2 error=ENOENT", "Failed"),
+        (f"{SECOND}; {PREPARE}; wait 1; crash; close", "Failed"),
+        (f"{SECOND}; {PREPARE}; close; kill; on 1; {DRAIN}", "Cancelled|Failed"),
+        (f"{SECOND}; {PREPARE}; wait 1; on 1; close; kill; on 2; close; kill", "Prepared"),
+        (f"{SECOND}; {PREPARE}; Cancel; wait 1; close; kill", "Failed"),
+        (f"{SECOND}; {PREPARE}; Cancel; Ack; wait 1; close; kill", "Cancelled"),
+        (f"{SECOND}; {PREPARE}; Cancel; Ack; unread; close; kill", "Failed"),
+        (
+            f"{SECOND}; {PREPARE}; Start; Failure no; Cancel; Revoked; Drained; Compensation; exit 0",
+            "Cancelled",
+        ),
+        (
+            f"{SECOND}; {PREPARE}; Start; Revoked; Cancel; Drained; Compensation; Failure no; exit 0",
+            "Cancelled",
+        ),
+        (f"{SECOND}; {PREPARE}; Start; Revoked; wait 1; Failure stuck; close; kill", "Failed"),
+        (
+            f"{SECOND}; {PREPARE}; Start; Cancel; Revoked; wait 1; Failure stuck; Revoked; close; kill",
+            "Failed",
+        ),
+        (f"{SECOND}; {CANARY}; Cancel; Revoked; Drained; crash; close", "Failed"),
+        (f"{SECOND}; {CANARY}; Failure died; Promote; exit 1; close", "Rollback_Required"),
+        (f"{SECOND}; {CANARY}; Failure died; Cancel; close; kill", "Failed"),
+        (f"{SECOND}; {CANARY}; Failure died; Drain; close; kill", "Canary"),
+        (f"{SECOND}; {CANARY}; Promote; crash; close", "Rollback_Required"),
+        (f"{SECOND}; {CANARY}; Promote", "Promoting|Rollback_Required"),
+        (f"{SECOND}; {CANARY}; Promote; wait 1; on 1; Drain; on 2; Ack", "Rollback_Required"),
+        (f"{SECOND}; {CANARY}; Promote; wait 1; Ack; wait 1; Drain; close; kill", "Rollback_Required"),
+        (f"{SLOW_ACK}; unread; Drain; close; kill", "Rollback_Required"),
+        (f"{SLOW_ACK}; Drain; close; kill", "Completed|Rollback_Required"),
+        (f"{SLOW_ACK}; {DRAIN}", "Completed"),
+        (f"{SLOW_DRAIN}; exit 0; close; on 2; {DRAIN}", "Completed"),
+        (f"{SLOW_DRAIN}; exit 0; wait 1; unread; close; on 2; close; kill", "Rollback_Required"),
+        (f"{SLOW_DRAIN}; exit 0; close; on 2; close; kill", "Completed|Rollback_Required"),
+        (f"{SLOW_DRAIN}; Drain; exit 0; close", "Rollback_Required"),
+        (f"{SLOW_DRAIN}; wait 1; close; kill", "Rollback_Required"),
+        (f"{SLOW_DRAIN}; on 2; crash; on 1; exit 0; close", "Rollback_Required"),
+        (f"{SECOND}; {PROMOTE}; on 1; crash; close; on 2; close; kill", "Rollback_Required"),
+        (f"{SECOND}; {GREET}; on 1; crash; on 2; wait 1; close; kill; on 1; close", "Failed"),
+        (f"{UPGRADED}; spawn 3; {CANARY}; on 2; crash; close; on 3; close; kill", "Rollback_Required"),
+        (
+            f"{UPGRADED}; on 2; {DRAIN}; spawn 3 epoch=1; {GREET}; Failure no; close; kill",
+            "Rollback_Required",
+        ),
+        (f"{UPGRADED}; on 2; {DRAIN}; spawn 3; {GREET}; Failure no; close; kill", "Failed"),
+        (f"{UPGRADED}; on 2; crash; close; spawn 3 epoch=1; {GREET}; Failure no", "Failed|Rollback_Required"),
+        (f"{UPGRADED}; on 2; crash; close; spawn 3; {GREET}; Failure no", "Failed"),
+        (f"{UPGRADED}; on 2; {DRAIN}; spawn 1; {GREET}; Failure no", "Failed"),
+    ],
+)
+def test_the_last_transaction_ends(text, outcome):
+    report = check_records(story(text))
+    outcomes, _ = judged(text)
+    assert outcomes[-1] == outcome
+    assert set(outcomes[:-1]) == {"Completed"}
+    assert [finding for finding in report.findings if finding.severity.name == "error"] == []
+    assert report.ok == (
+        outcome in ("Completed", "Prepared", "Canary") or not report.transactions[-1].troubled
+    )
+    assert report.transactions[-1].troubled or not {"Failed", "Rollback_Required"} & set(outcome.split("|"))
+
+
+@pytest.mark.parametrize(
+    ("steps", "compensation"),
+    [
+        (f"{PREPARE}; Start; crash; close", Compensation.Compensation_Pending),
+        (f"{CANARY}; wait 1; crash; close", Compensation.Compensation_Pending),
+        (f"{CANARY}; Promote; crash; close", Compensation.Not_Required),
+        (f"{CANARY}; Cancel; Revoked; Drained; close; Compensation; kill", Compensation.Compensation_Pending),
+        (f"{PREPARE}; Cancel; crash; close", Compensation.Not_Required),
+    ],
+)
+def test_compensation(steps, compensation):
+    assert check_records(story(f"spawn 1; {steps}")).transactions[0].compensation is compensation
+
+
+def test_a_tap_cannot_tell_who_killed_an_image():
+    ending = f"{SECOND}; {CANARY}; wait 1; kill Unknown"
+    assert judged(ending, Recorder.Tap) == (["Completed", "Canary|Failed"], ["upgrade.uncertain"])
+    assert judged(f"{ending}; on 1; {DRAIN}", Recorder.Tap) == (["Completed", "Failed"], ["upgrade.failed"])
+
+
+def test_a_tap_on_only_the_new_image_does_not_vouch_for_the_old_one():
+    assert judged(f"spawn 5; {PROMOTE}", Recorder.Tap) == (["Completed|Rollback_Required"], ["capture.hole"])
+    assert judged(f"spawn 5; {PROMOTE}") == (["Completed"], [])
+
+
+def test_a_hole_that_hides_the_answer_leaves_the_outcome_open():
+    text = f"spawn 1; {CANARY}; Cancel; Revoked; Drained; Compensation lost=1; hole Agent; close"
+    assert judged(text, Recorder.Tcp) == (["Cancelled|Failed"], ["capture.hole", "upgrade.uncertain"])
+
+
+def test_a_missing_frame_is_an_error_where_tcp_shows_that_nothing_was_lost():
+    text = f"spawn 1; {PREPARE}; Start lost=1; Ready; Promote; Ack"
+    assert judged(text, Recorder.Tcp)[1] == ["order.unexpected"]
+    assert judged(text, Recorder.Strace)[1] == ["capture.hole"]
+
+
+def test_the_task_whose_end_caused_a_failure_is_named():
+    text = f"spawn 1; {PREPARE}; Start; task server; task worker; task worker raises=boom; Revoked; Drained"
+    (transaction,) = check_records(story(f"{text}; Compensation; Failure no; exit 0; close")).transactions
+    assert [entry.task.name for entry in transaction.tasks] == [b"server", b"worker"]
+    assert [(entry.image, entry.task.message) for entry in transaction.blamed_tasks] == [(1, b"boom")]
