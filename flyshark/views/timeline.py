@@ -43,7 +43,7 @@ def timeline(run: Run) -> Iterator[str]:
 
 
 def _totals(run: Run) -> Iterator[str]:
-    tasks = Counter(result.cause.name if result else "with no result" for result in run.tasks().values())
+    tasks = Counter(result.cause.name if result else "unfinished" for result in run.tasks().values())
     clients = Counter(str(client.outcome) for client in run.clients)
     for noun, tally in (("task", tasks), ("client", clients)):
         if tally:
