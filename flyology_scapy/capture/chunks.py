@@ -21,6 +21,7 @@ CHUNK_BYTES = 4 << 20
 HEAD_BYTES = 64 << 10
 GZIP_MAGIC = b"\x1f\x8b"
 
+_TELLING_BYTES = 4
 _PIPE_BYTES = 1 << 20
 _GATHER_SECONDS = 0.05  # how long bytes from a pipe wait for more
 _IDLE_SECONDS = 0.25
@@ -33,7 +34,6 @@ class Damage(Exception):
 
     def __init__(self, offset: int, cause: str) -> None:
         super().__init__(f"byte {offset}: {cause}")
-        self.cause = cause
 
 
 class Input:
@@ -55,10 +55,10 @@ class Input:
     def head(self, size: int) -> bytes:
         """The first bytes: at least `size`, unless the input ends first, and at most HEAD_BYTES."""
         try:
-            while len(self._head) < size and (chunk := next(self._rest, None)) is not None:
+            while len(self._head) < min(size, HEAD_BYTES) and (chunk := next(self._rest, None)) is not None:
                 self._head += chunk
-                if self._head and not chunk and size == HEAD_BYTES:
-                    break  # a live input must not be kept waiting for a whole head
+                if not chunk and self.size is not None and len(self._head) >= _TELLING_BYTES:
+                    break  # a followed file is judged by what it holds
         except Damage as damage:
             if not self._head:
                 raise DamagedCapture(f"{self.name}: {damage}") from damage
@@ -101,6 +101,10 @@ class Input:
     def _from_file(self, file: io.FileIO) -> Iterator[bytes]:
         size = min(HEAD_BYTES, self._chunk_bytes)
         while (chunk := file.read(size)) or self._follow:
+            if len(chunk) < size and not self._follow and file.tell() == self.size:
+                file.close()  # now, for a merge of more small files than may be open at once
+                yield chunk
+                return
             yield chunk
             size = self._chunk_bytes
             if not chunk:

@@ -8,8 +8,9 @@ import numpy as np
 
 from flyology_scapy.capture import pcap
 from flyology_scapy.capture.batch import Batch, batched
-from flyology_scapy.capture.chunks import CHUNK_BYTES, HEAD_BYTES, Damage, Input
+from flyology_scapy.capture.chunks import CHUNK_BYTES, Damage, Input
 from flyology_scapy.capture.events import FORMAT_VERSION, PREFIX_LENGTH
+from flyology_scapy.capture.live import batched_live
 from flyology_scapy.capture.merge import merged
 from flyology_scapy.capture.pcap.packets import Packet, Packets, Parser
 from flyology_scapy.capture.records import Record
@@ -105,9 +106,7 @@ class Capture:
 
     def _log_records(self) -> Iterator[Batch]:
         files = np.array(self._logs, np.int32)
-        records = self._read_logs()
-        # A followed log has no end to wait for, so each record goes out alone.
-        for batch in batched(records, 1) if self._follow else batched(records):
+        for batch in (batched_live if self.bytes_total is None else batched)(self._read_logs()):
             batch.file = files[batch.file]
             self._count(batch)
             yield batch
@@ -159,4 +158,10 @@ def _files_of(path: str) -> list[str]:
 def _is_log(source: Input) -> bool:
     from flyology_scapy.capture.strace import is_strace
 
-    return is_strace(source.head(HEAD_BYTES))
+    # A slow pipe must not be kept waiting for a whole head.
+    seen = 0
+    while len(head := source.head(seen + 1)) > seen:
+        if is_strace(head):
+            return True
+        seen = len(head)
+    return False

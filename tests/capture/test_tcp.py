@@ -15,7 +15,7 @@ from flyology_scapy.capture.source import Capture
 from flyology_scapy.capture.tcp import reassembler, table
 from flyology_scapy.capture.traffic import records_in
 from flyology_scapy.protocol.wire import Sender
-from tests.capture.tcp_builder import ACK, FIN, IPV4, IPV6, RST, SYN, Segment, over_tcp, write_pcap
+from tests.capture.tcp_builder import ACK, FIN, IPV4, IPV6, RST, SYN, over_tcp, write_pcap
 from tests.support import tool, transcript
 
 RUN = transcript("upgrade_promote")
@@ -314,3 +314,12 @@ def test_the_array_path_equals_the_scalar_path_at_any_chunk_size(tmp_path_factor
         return sorted((record for batch in batches for record in batch), key=lambda record: record.channel)
 
     assert by_channel(size, in_bulk=True) == by_channel(len(data), in_bulk=False)
+
+
+@given(st.sampled_from([None, 17, 60]), st.randoms(use_true_random=True))
+def test_no_shuffling_or_repeating_changes_what_was_said(tmp_path_factory, size, random):
+    handshake, rest = (segments := over_tcp(FIRST, size=size))[:3], segments[3:]
+    rest += random.sample(rest, 5)
+    random.shuffle(rest)
+    path = write_pcap(tmp_path_factory.getbasetemp() / "shuffled.pcap", handshake + rest)
+    assert story(Capture(path, chunk_bytes=2000).records()) == story(FIRST)

@@ -9,6 +9,8 @@ from flyology_scapy.capture.pcap.packets import Packets, Parser
 
 MAGIC_LENGTH = 4
 
+_LARGE_BLOCK = 16 << 20
+
 
 def parser_for(head: bytes) -> Parser | None:
     """None unless a capture file starts with these bytes."""
@@ -20,6 +22,8 @@ def parser_for(head: bytes) -> Parser | None:
 
 def read_packets(parser: Parser, chunks: Iterable[bytes]) -> Iterator[Packets]:
     """Raises Damage after the last good packet. An empty chunk, which marks a pause, gives no rows."""
+    # Freeing one large block makes glibc keep smaller ones, and not fault in new pages for every chunk.
+    bytes(_LARGE_BLOCK)
     rest = b""
     for chunk in chunks:
         if not chunk:

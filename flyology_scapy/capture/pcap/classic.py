@@ -13,6 +13,7 @@ from flyology_scapy.capture.pcap.packets import MAXIMUM_BLOCK, NANOSECONDS, Chai
 _FILE_HEADER_LENGTH = 24
 _MAJOR_VERSION = 2
 _LINK_TYPE_MASK = 0xFFFF  # the bits above describe the frame check sequence
+_BLANK = bytes(64)  # as a crash leaves them; each 16 would pass for an empty packet
 _RECORD_FIELDS = ("seconds", "ticks", "captured", "original")
 
 
@@ -51,22 +52,27 @@ class ClassicParser:
         chains = self._guess(buffer, at, size)
         captured_at = Struct(f"{self._order}8xI").unpack_from
         runs: list[Ints | Sequence[int]] = []
-        captured = 0
+        cause = None
         while at + self._header_length <= size:
             if chain := chains.follow(at):
                 runs.append(chain[0])
                 at = chain[1]
                 continue
             (captured,) = captured_at(data, at)
-            if captured > MAXIMUM_BLOCK or at + self._header_length + captured > size:
+            if captured > MAXIMUM_BLOCK:
+                cause = f"a packet claims {captured:,} bytes; the limit is {MAXIMUM_BLOCK:,}"
+            if cause or at + self._header_length + captured > size:
+                break
+            if data.startswith(_BLANK, at, size):
+                cause = "the packets give way to zero bytes"
                 break
             runs.append((at,))
             at += self._header_length + captured
         self.offset += at
         if runs:
             yield self._packets(buffer, np.concatenate(runs))
-        if captured > MAXIMUM_BLOCK:
-            raise Damage(self.offset, f"a packet claims {captured:,} bytes; the limit is {MAXIMUM_BLOCK:,}")
+        if cause:
+            raise Damage(self.offset, cause)
 
     def _guess(self, buffer: Octets, at: int, size: int) -> Chains:
         # Records have no marker, but the top byte of their seconds stays the same for half a year.

@@ -1,4 +1,4 @@
-"""The array path: whole frames out of connections whose segments came in order, with nothing lost.
+"""The array path: whole frames out of connections whose segments came in order, perhaps twice.
 
 It decides nothing that is in doubt. Such a 4-tuple is left untouched, for `Table.feed`.
 """
@@ -36,6 +36,7 @@ def take_clean(segments: Segments, table: Table) -> tuple[PlacedBatch, Mask]:
     """The records of the clean connections, and which segments are left. Segments are sorted by key."""
     bulk = _Bulk(segments, table)
     bulk.load_states()
+    bulk.trim_repeats()
     bulk.test_numbers()
     bulk.cut_frames()
     bulk.name_sides()
@@ -102,11 +103,27 @@ class _Bulk:
                 if lane.decoder.pending:
                     self.pending[index] = lane.decoder.pending
 
+    def trim_repeats(self) -> None:
+        """Find where each new lane starts, and count as `repeated` the bytes that have been seen before."""
+        segments, lane = self.segments, self.lane
+        rows = np.flatnonzero((segments.length > 0) | (segments.flags & (SYN | FIN) != 0))
+        self.repeated = np.zeros(len(segments), np.int64)
+        for side in (0, 1):
+            own = rows[segments.side[rows] == side]
+            lanes, seq, length = lane[own], segments.seq[own], segments.length[own]
+            starts = _changes(lanes) & ~self.resumed[lanes]
+            self.base[lanes[starts]] = seq[starts] + (1 << 32)
+            floor = lanes << 34  # keeps the running maximum within its lane
+            offset = floor + (seq - self.base[lanes]).astype(np.int32)
+            seen = np.maximum(np.maximum.accumulate(np.append(0, offset + length))[:-1], floor) - offset
+            self.repeated[own] = np.clip(seen, 0, length) * (seen < WINDOW)
+        self.length = segments.length - self.repeated
+
     def test_numbers(self) -> None:
         """Each segment must start where the last one ended, and acknowledge nothing that is still to come."""
         segments, lane, count = self.segments, self.lane, self.count
         syn, fin = segments.flags & SYN != 0, segments.flags & FIN != 0
-        used = segments.length + syn + fin
+        used = self.length + syn + fin
         before, totals = [], []
         for side in (0, 1):
             own = used * (segments.side == side)
@@ -119,18 +136,17 @@ class _Bulk:
         peer = np.where(segments.side, lane - count, lane + count)
 
         starts = (used > 0) & (own_before == 0) & ~self.resumed[lane]
-        self.base[lane[starts]] = segments.seq[starts] + (1 << 32)
         self.started = self.resumed | (self.total > 0)
         self.has_syn = np.zeros(2 * count, np.bool_)
         self.has_syn[lane[syn]] = True
-        ahead = (segments.seq - self.base[lane] - own_before).astype(np.int32)
+        ahead = (segments.seq + self.repeated - self.base[lane] - own_before).astype(np.int32)
         unseen = (segments.ack - self.base[peer] - peer_before) & SEQUENCE_MASK
         peer_is_silent = (peer_before == 0) & ~self.resumed[peer]
         odd = np.where(used, (ahead != 0) | self.closed[lane], (ahead > 0) & self.started[lane])
         odd |= (segments.ack != 0) & (unseen != 0) & ((unseen <= WINDOW) | peer_is_silent)
         odd |= (segments.ack != 0) & ~self.started[peer]
         odd |= (segments.flags & RST != 0) | (segments.missing != 0)
-        odd |= syn & (~starts | (used > 1) | (segments.flags & ACK == 0) & (peer_before > 0))
+        odd |= syn & (~starts | (segments.length > 0) | fin | (segments.flags & ACK == 0) & (peer_before > 0))
         odd |= fin & (own_before + used != self.total[lane])
         self._doubt(lane[odd])
         self.fins = np.flatnonzero(fin)
@@ -139,10 +155,10 @@ class _Bulk:
     def _join_streams(self) -> tuple[Ints, Ints, Ints]:
         """Lay every lane's bytes end to end. Returns the segments with data, their ends, and lanes' sizes."""
         segments = self.segments
-        wanted = (segments.length > 0) & ~self.doubtful[self.group]
+        wanted = (self.length > 0) & ~self.doubtful[self.group]
         rows = np.concatenate([np.flatnonzero(wanted & (segments.side == side)) for side in (0, 1)])
-        length, lane = segments.length[rows], self.lane[rows]
-        stream = segments.buffer[spans(segments.start[rows], length)]
+        length, lane = self.length[rows], self.lane[rows]
+        stream = segments.buffer[spans(segments.start[rows] + self.repeated[rows], length)]
         sizes = np.bincount(lane, length, 2 * self.count).astype(np.int64)
         carried = np.zeros_like(sizes)
         if self.pending:

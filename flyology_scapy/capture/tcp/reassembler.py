@@ -10,7 +10,7 @@ from flyology_scapy.capture.pcap.packets import Packets
 from flyology_scapy.capture.tcp.bulk import find_magic, take_clean
 from flyology_scapy.capture.tcp.segments import SYN, Segments, segments_in
 from flyology_scapy.capture.tcp.table import FOREIGN, Table
-from flyology_scapy.protocol.wire import MAGIC
+from flyology_scapy.protocol.wire import HEADER_LENGTH, MAGIC
 
 MAXIMUM_BUFFERED_BYTES = 16 << 20  # out of order, over all connections
 MAXIMUM_BACKLOG_BYTES = 16 << 20
@@ -135,7 +135,7 @@ class Reassembler:
 
 
 def _show_magic(segments: Segments) -> Mask:
-    """Which segments hold the magic, or end with its start."""
+    """Which segments hold the magic, or end with its start. One letter after a long run means nothing."""
     buffer, end = segments.buffer, segments.start + segments.length
     order = np.argsort(segments.start, kind="stable")
     found = find_magic(buffer)
@@ -144,5 +144,6 @@ def _show_magic(segments: Segments) -> Mask:
     shows[rows[(found >= segments.start[rows]) & (found + len(MAGIC) <= end[rows])]] = True
     last = gather(buffer, end - len(MAGIC), ">u4")
     for size in range(1, len(MAGIC)):
-        shows |= (last & (1 << 8 * size) - 1 == int.from_bytes(MAGIC[:size])) & (segments.length >= size)
+        telling = (segments.length >= size) & ((size > 1) | (segments.length <= HEADER_LENGTH))
+        shows |= telling & (last & (1 << 8 * size) - 1 == int.from_bytes(MAGIC[:size]))
     return shows
