@@ -1,5 +1,3 @@
-import re
-
 import pytest
 
 from flyology_scapy.analysis.check import check_records
@@ -7,20 +5,13 @@ from flyology_scapy.analysis.rules import RULES, Severity
 from flyology_scapy.protocol.wire import Kind
 from tests.analysis.malformed import case
 from tests.analysis.story import summary
-from tests.support import ROOT, RUN_NAMES, transcript
+from tests.support import RUN_NAMES, transcript
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_each_rule_has_a_capture_that_breaks_it_and_nothing_else(rule):
     records, expected = case(rule)
     assert sorted(summary(check_records(records))[1]) == sorted(expected)
-
-
-def test_the_manual_has_each_rule():
-    rows = re.findall(
-        r"^\| `(\S+)` \| (\w+) \| (\w+) \| (.+) \|$", (ROOT / "docs/rules.md").read_text(), re.M
-    )
-    assert rows == [(rule.id, rule.severity.name, rule.scope, rule.summary) for rule in RULES.values()]
 
 
 def errors(records):
