@@ -33,7 +33,8 @@ class Child:
     """A fork that calls `prepare` and then becomes the program."""
 
     def __init__(self, program: Program, prepare: Callable[[], None]) -> None:
-        self._report, reporter = os.pipe()
+        report, reporter = os.pipe()
+        self._report = open(report, "rb")  # noqa: SIM115
         self.pid = os.fork()
         if self.pid == 0:
             try:
@@ -45,7 +46,12 @@ class Child:
                 os._exit(EXIT_CANNOT_RUN)
         os.close(reporter)
 
+    def abandon(self) -> None:
+        """Wait for a child that is known to be giving up."""
+        os.waitpid(self.pid, 0)
+        self._report.close()
+
     def start_error(self) -> int:
         """Wait for the exec. 0 if it succeeded, else its errno."""
-        with open(self._report, "rb") as report:
-            return int(report.read() or 0)
+        with self._report:
+            return int(self._report.read() or 0)

@@ -73,18 +73,19 @@ def trace_command(
 
     child = Child(Program(argv, environment), wait_to_be_traced)
     os.close(gate)
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as signals:
         with ExitStack() as unstarted:
-            unstarted.callback(os.waitpid, child.pid, 0)
+            unstarted.callback(child.abandon)
             with open(opener, "wb", buffering=0) as go:
                 strace = unstarted.enter_context(_Strace(strace_path, [Found(child.pid)]))
+                signals.enter_context(_detaching_on_signals(strace, shares_terminal=True))
                 inputs = [program, *(word for word in argv[1:] if os.path.isfile(word))]
                 with _new_capture(capture, inputs, stack) as appender:
                     go.write(b".")
                     if error := child.start_error():
                         raise FlysharkError(f"{argv[0]}: cannot run: {os.strerror(error)}")
             unstarted.pop_all()
-        with strace, _detaching_on_signals(strace, shares_terminal=True):
+        with strace, signals:
             traced = strace.record(appender, capture)
         if traced.failure:
             notify(f"{traced.failure}; the program runs on unrecorded")

@@ -94,3 +94,22 @@ def test_memory_does_not_grow_with_the_log(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] * 1.2
+
+
+def test_plain_reads_and_writes_are_a_lane_only_if_both_peers_speak():
+    drain, drained = frame(DRAIN, 1, 6), frame(DRAINED, 1, 7)
+    file = moved("write(7", drain) + moved("write(7", drained) + moved("read(7", drained)
+    log = file + moved("write(8", drain) + moved("read(8", drained) + "close(8) = 0\n"
+    assert outline(read_logs([("log", partial(io.BytesIO, log.encode()))])) == [">Drain <Drained >Closed"]
+
+
+def test_on_stderr_the_last_process_loses_its_prefix():
+    drain, drained = frame(DRAIN, 1, 6), frame(DRAINED, 1, 7)
+    log = (
+        "socket(AF_INET, SOCK_STREAM, IPPROTO_IP) = 3\n"
+        + moved("[pid 1] sendto(8", drain)
+        + moved("[pid 2] sendto(3", drained)
+        + "[pid 2] +++ exited with 1 +++\n"
+        + moved("recvfrom(8", drained)
+    )
+    assert outline(read_logs([("log", partial(io.BytesIO, log.encode()))])) == [">Drain <Drained <Exit(1)"]

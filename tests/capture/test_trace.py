@@ -96,7 +96,7 @@ def test_attach_and_detach(tapped):
             assert tracing.wait() == 0
         assert is_alive(coordinator.pid) and not is_traced(coordinator.pid)
         do(coordinator, "shutdown")
-    assert outline(read_capture("out")) == ["<Running >Drain <Drained <Exit(0) >Closed", PROMOTION]
+    assert outline(read_capture("out")) == [PROMOTION, "<Running >Drain <Drained <Exit(0) >Closed"]
 
 
 def test_images_that_outlive_their_coordinator_are_let_go():
@@ -129,3 +129,16 @@ def test_an_earlier_capture_survives_a_failed_start(strace, program, complaint):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert complaint in done.stderr
     assert Path("out").read_text() == "earlier"
+
+
+def test_ctrl_c_at_a_terminal_is_the_programs_and_its_end_is_recorded():
+    keyboard, terminal = os.openpty()
+    script = 'trap "echo upgrade | $0; exit 9" INT; echo ready; read line'
+    command = [tool("setsid", "util-linux"), "-c", *FLYSHARK, "trace", "-w", "out", "sh", "-c", script]
+    with subprocess.Popen([*command, " ".join(COORDINATOR)], **PIPES | {"stdin": terminal}) as tracing:
+        assert tracing.stdout.readline() == "ready\n"
+        os.write(keyboard, b"\x03")
+        assert tracing.wait() == 9
+    os.close(keyboard)
+    os.close(terminal)
+    assert outline(read_capture("out"))[0].startswith(PROMOTION)

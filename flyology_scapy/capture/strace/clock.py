@@ -7,6 +7,7 @@ from flyology_scapy.capture.strace.syntax import ANY_LINE
 SECOND_NS = 10**9
 DAY_NS = 86_400 * SECOND_NS
 _SETBACK_NS = 60 * SECOND_NS  # a time of day that goes back further than this is on the next day
+_LATEST_NS = 2**63 - 1
 _EPOCH_DIGITS = 9
 
 
@@ -24,12 +25,13 @@ class Clock:
     def read(self, time: bytes) -> int:
         seconds, _, fraction = time.partition(b".")
         if seconds.isdigit():
-            return int(seconds + fraction.ljust(9, b"0"))
+            time_ns = int(seconds + fraction.ljust(9, b"0"))
+            return time_ns if time_ns < _LATEST_NS else _LATEST_NS
         hour, minute, second = map(int, seconds.split(b":"))
         time_ns = ((hour * 60 + minute) * 60 + second) * SECOND_NS + int(fraction.ljust(9, b"0"))
         time_ns += self._now_ns - self._now_ns % DAY_NS
         self._now_ns = time_ns + DAY_NS if time_ns < self._now_ns - _SETBACK_NS else time_ns
-        return self._now_ns
+        return min(self._now_ns, _LATEST_NS)
 
     def accumulate(self, chunk: bytes) -> bytes:
         """Replace intervals with running totals: the lines that are skipped later count too."""

@@ -30,11 +30,17 @@ def _either(names: frozenset[bytes]) -> bytes:
     return b"|".join(sorted(names, reverse=True))
 
 
-_NO_LANE = rb"\d++<(?:[/apTN]|UDP|\\x(?:2f|61|70))"  # -y says: a file, anon_inode, pipe, TCP, NETLINK or UDP
+# Most lines must fail here, before Python sees them. Of I/O, that is what -y calls a file, an anon_inode, a
+# pipe, TCP, NETLINK or UDP, and what had to wait. Of fcntl, it is all that copies no descriptor.
+_FILE = rb"\d++<(?:[/ap]|\\x(?:2f|61|70))"
+_WANTED = (
+    rb"(?:%s)(?!\((?:%s|\d++<(?:[TN]|UDP)|\d++[^,\n]*+, 0x.* EAGAIN ))" % (_either(SENDS | RECEIVES), _FILE)
+    + rb"|close(?!\(%s)|fcntl(?:64)?+(?!\([^,\n]*+, F_(?!DUPFD))|" % _FILE
+    + _either(CALLS - SENDS - RECEIVES - {b"close", b"fcntl", b"fcntl64"})
+)
 _TAIL = rb"(?:(?>(.*)\) += (?=[-?\d]))(-?\d{1,18}|\?)(.*(?<!\.\.\.>)(?:\n [|*] .*)*+)$|(.*))"
 _LINE = re.compile(
-    rb"\n\r?+%s(?:(<\.\.\. )?+((?:%s)(?!\(%s)|%s)(?(3) resumed>|\()|(\+\+\+) |--- (SIGCHLD) )%s"
-    % (PREFIX, _either(SENDS | RECEIVES), _NO_LANE, _either(CALLS - SENDS - RECEIVES), _TAIL),
+    rb"\n\r?+%s(?:(<\.\.\. )?+(%s)(?(3) resumed>|\()|(\+\+\+) |--- (SIGCHLD) )%s" % (PREFIX, _WANTED, _TAIL),
     re.MULTILINE,
 )
 _REST_OF_LINE = re.compile(rb"\n(?=.*(?:\) += [-?\d]|\.\.\.>$))" + _TAIL, re.MULTILINE)
@@ -128,6 +134,8 @@ class CallReader:
     def _tidy(self, chunk: bytes) -> bytes:
         if self._relative is None and (first := ANY_LINE.search(chunk)):
             self._relative = is_relative(first[2])
+        if b"fcntl" not in self._shown and b"fcntl(" in chunk:
+            self._shown.add(b"fcntl")
         # The program's output may lack its newline. The \r marks one that the line numbers must not count.
         chunk = _BURIED_PREFIX.sub(b"\n\r\\g<0>", chunk) if b"[pid " in chunk else chunk
         return self._clock.accumulate(chunk) if self._relative else chunk

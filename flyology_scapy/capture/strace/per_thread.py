@@ -6,6 +6,7 @@ from enum import IntEnum
 from itertools import chain, islice
 from typing import NamedTuple
 
+from flyology_scapy.capture.events import Killer
 from flyology_scapy.capture.strace.clock import Clock, is_relative
 from flyology_scapy.capture.strace.lines import CallReader, Log
 from flyology_scapy.capture.strace.model import Image, Process
@@ -70,6 +71,7 @@ class Interleaver:
         self._unopened = {each.pid: each for each in logs}
         self._running: set[int] = set()
         self._heap: list[tuple[int, int, _Thread | None]] = []
+        self._held: list[_Thread] = []
         self._awaited: dict[Image, Hold] = {}
         times = [each.first_time for each in logs if each.first_time]
         self._timed = bool(times) and not any(map(is_relative, times))  # -r counts across the files
@@ -77,9 +79,14 @@ class Interleaver:
         # Without exact times a thread starts at its fork, and only the others at their first lines.
         calls = () if exact else chain.from_iterable(map(self._read, logs))
         self._children = {returned_pid(call) for call in calls if call.name in FORKS}
-        for pid, _, time in logs:
-            if pid not in self._children:
-                heapq.heappush(self._heap, (Clock().read(time) if time and self._timed else 0, -pid, None))
+        self._roots: list[int] = []  # with no time, each starts only when the others can go no further
+        for pid, _, time in sorted(logs, reverse=True):
+            if pid in self._children:
+                continue
+            if self._timed:
+                heapq.heappush(self._heap, (Clock().read(time) if time else 0, -pid, None))
+            else:
+                self._roots.append(pid)
 
     def _read(self, each: ThreadLog, now_ns: int = 0) -> Iterator[Call]:
         chunks = each.log.chunks(CHUNK_BYTES)
@@ -99,37 +106,41 @@ class Interleaver:
                 heapq.heappush(self._heap, (call.time_ns, -pid, _Thread(calls, call)))
 
     def calls(self) -> Iterator[Call]:
-        heap = self._heap
-        held: list[_Thread] = []
-        while heap or held:
-            thread = None
-            if held:
-                holds = self._holds(held)
-                if Hold.Ready in holds:
-                    thread = held.pop(holds.index(Hold.Ready))
-                else:
-                    deadline_ns, _, index = min(
-                        (each.deadline_ns, holds[i], i) for i, each in enumerate(held)
-                    )
-                    if not heap or heap[0][0] > deadline_ns:
-                        thread = held.pop(index)
-            if thread is None:
-                time_ns, negated_pid, thread = heapq.heappop(heap)
-                if thread is None:
-                    self._start(-negated_pid, time_ns)
-                    continue
-                if self._hold(thread.call):
-                    held.append(thread)
-                    continue
+        while self._heap or self._held or self._roots:
+            if not (thread := self._take_held() or self._take_earliest()):
+                continue
             call = thread.call
             yield call
             if call.name in FORKS and (child := returned_pid(call)) in self._children:
                 self._start(child, call.time_ns)
             if thread.next:
                 thread.call, thread.next = thread.next, next(thread.calls, None)
-                heapq.heappush(heap, (thread.call.time_ns, -call.pid, thread))
+                heapq.heappush(self._heap, (thread.call.time_ns, -call.pid, thread))
             else:
                 self._running.discard(call.pid)
+
+    def _take_held(self) -> _Thread | None:
+        """A waiting thread whose cause has come, or whose time is up."""
+        if not (held := self._held):
+            return None
+        holds = self._holds(held)
+        if Hold.Ready in holds:
+            return held.pop(holds.index(Hold.Ready))
+        deadline_ns, hold, index = min((each.deadline_ns, holds[i], i) for i, each in enumerate(held))
+        if (self._heap and self._heap[0][0] <= deadline_ns) or (self._roots and hold >= Hold.Unknown_Lane):
+            return None
+        return held.pop(index)
+
+    def _take_earliest(self) -> _Thread | None:
+        time_ns, negated_pid, thread = (
+            heapq.heappop(self._heap) if self._heap else (0, -self._roots.pop(), None)
+        )
+        if thread is None:
+            self._start(-negated_pid, time_ns)
+        elif self._hold(thread.call):
+            self._held.append(thread)
+            return None
+        return thread
 
     def _holds(self, held: list[_Thread]) -> list[Hold]:
         self._awaited.clear()
@@ -186,7 +197,7 @@ class Interleaver:
             return Hold.Ready
         if call.pid == process.pid and len(process.threads & self._running) > 1 and not ending.signal:
             return Hold.Cause_Unseen
-        if not (image and process.is_image):
+        if not (image and process.is_image) or image.killer is Killer.Coordinator:
             return Hold.Ready
         awaited = self._awaited.get(image)
         if awaited is Hold.Cause_Unseen or (awaited is Hold.Discards_Image and ending.signal != SIGKILL):

@@ -6,6 +6,7 @@ from flyology_scapy.capture.events import Closing, Exit, Killer, Spawn, SpawnFai
 from flyology_scapy.capture.strace.channels import Channels
 from flyology_scapy.capture.strace.model import Coordinator, Image, Process, Socket, remember
 from flyology_scapy.capture.strace.syntax import (
+    FIRST_STRING,
     SIGKILL,
     STRING,
     Call,
@@ -51,7 +52,13 @@ class Processes:
         """`process` acted as this coordinator, so it is that, or one of its threads."""
         known = coordinator.process = coordinator.process or process
         known.coordinator = process.coordinator = coordinator
-        if known is not process and not process.certain:
+        if process.certain:
+            return
+        # A log on stderr that shows no forks never says which pid its unprefixed lines belong to.
+        unnamed = self.by_thread.get(0)
+        if unnamed and unnamed is not known and not (unnamed.pid or unnamed.image or unnamed.coordinator):
+            self.add_thread(known, 0)
+        if known is not process:
             known.sockets.update(process.sockets)
             for thread in process.threads:
                 self.add_thread(known, thread)
@@ -95,7 +102,7 @@ class Processes:
         process.sockets = lanes
 
     def _inherit_unseen(self, process: Process, authority: Authority) -> dict[int, Socket]:
-        """The filter hid this process's fork. A silent image with its authority is a script that started it."""
+        """Its fork was filtered out. A silent image with its authority is a script that started it."""
         image = self._channels.by_authority.get(authority)
         if not (image and image.processes) or image.control[Sender.Agent].sends_shown:
             return {}
@@ -104,7 +111,7 @@ class Processes:
         return process.parent.sockets
 
     def _command_line(self, call: Call) -> tuple[Authority | None, bytes]:
-        path = STRING.search(call.args)
+        path = FIRST_STRING.match(call.args)
         if not (path and (listed := _ARGUMENTS.match(call.args, path.end()))):
             return None, b""
         arguments = [(unescape(text), cut) for text, cut in STRING.findall(listed[1])]

@@ -42,10 +42,11 @@ ANY_LINE = re.compile(
 
 _STRING = rb'"([^"]*+(?<!\\)|(?:[^"\\]++|\\.)*+)"(\.\.\.)?'
 STRING = re.compile(_STRING)
+FIRST_STRING = re.compile(rb'[^"]*+' + _STRING)
 _VECTOR_PART = re.compile(rb"iov_base=" + _STRING)
 _DUMP_ROW = re.compile(rb"\n \| [0-9a-f]{5,}  ([0-9a-f ]{48})")
-DESCRIPTOR = re.compile(rb"(\d{1,9})(?:<(.{1,16500}?)>(?![\w\[]))?")
-_RIGHTS = re.compile(rb"cmsg_type=SCM_RIGHTS, cmsg_data=\[(.*?)\]\}")
+DESCRIPTOR = re.compile(rb"(\d{1,9})(?:<([^<]+?(?:<[a-z]+ \d+:\d+>)?)>(?![\w\[]))?")
+_RIGHTS = re.compile(rb"cmsg_type=SCM_RIGHTS, cmsg_data=\[((?:(?!cmsg_type=).)*?)\]\}")
 _PID = re.compile(rb"(-?\d{1,9})(?:<[^>]*>)?(?: /\* (-?\d{1,9}) in strace's PID NS)?")
 _ENDING = re.compile(
     rb"(?:^exited with |CLD_EXITED, .{0,200}?si_status=|WEXITSTATUS\(s\) == )(\d{1,3})"
@@ -92,7 +93,7 @@ def data_of(call: Call, start: int, length: int) -> bytes:
             if cut:
                 break
     else:
-        found = STRING.search(call.args, start)
+        found = FIRST_STRING.match(call.args, start)
         data = unescape(found[1]) if found else b""
     if len(data) < length and (rows := _DUMP_ROW.findall(call.note)):
         data = bytes.fromhex("".join(re.findall(r"\w\w", b"".join(rows).decode())))

@@ -215,7 +215,8 @@ class Lane:
             back.source.shutdown(socket.SHUT_RD)
         while not back.at_end and back.read():  # sent, though it will never be read
             pass
-        self.record_close(sender, Closing.Closed)
+        if sender not in self.refused:
+            self.record_close(sender, Closing.Closed)
         self.is_open = False
         back.source.close()
         back.sink.close()

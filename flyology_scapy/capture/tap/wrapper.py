@@ -26,7 +26,8 @@ if [ ! -x {python} ] || [ ! -f {module} ]; then
     echo "flyshark tap: flyshark has been moved or removed; running the agent unrecorded" >&2
     exec {agent} "$@"
 fi
-{variable}=$(exec 2>/dev/null; command -p cat /proc/self/stat /proc/$$/environ | command -p base64)
+{variable}=$(exec 2>/dev/null
+    [ -r /proc/$$/environ ] && command -p cat /proc/self/stat /proc/$$/environ | command -p base64)
 [ ${{#{variable}}} -lt {limit} ] || {variable}=
 export {variable}
 exec {python} -I -S -c {start} \\
@@ -42,7 +43,7 @@ def write_wrapper(path: StrPath, capture: StrPath, agent: Sequence[str], faults:
         raise FlysharkError(f"{agent[0]}: no such executable")
     capture = os.path.abspath(capture)
     _check_capture(capture)
-    if os.path.realpath(path) == os.path.realpath(capture) or path == "-":
+    if os.path.realpath(path) == os.path.realpath(capture) or path == "-" or _is_special(path):
         raise FlysharkError(f"{os.fspath(path)}: the wrapper needs a file of its own")
     argv = [os.path.abspath(word) if os.path.isfile(word) else word for word in (program, *agent[1:])]
     library = Path(wrapped.__file__).parents[wrapped.__name__.count(".")]
@@ -59,6 +60,10 @@ def write_wrapper(path: StrPath, capture: StrPath, agent: Sequence[str], faults:
         file.write(os.fsencode(script))
         mode = os.fstat(file.fileno()).st_mode
         os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2)
+
+
+def _is_special(path: StrPath) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def _check_capture(capture: str) -> None:
