@@ -1,5 +1,6 @@
 """The entry point: find the command, and turn every expected failure into one line and an exit status."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -13,9 +14,10 @@ EXIT_UNUSABLE = 2
 EXIT_INTERRUPTED = 130
 EXIT_CLOSED_PIPE = 141
 
+READING = "Read captures"
 # Listed here so that `--help` imports no command.
 COMMANDS = {
-    "Read captures": {
+    READING: {
         "demo": "Check a real recording, simulate a faulty upgrade, write a report.",
         "check": "Say how each upgrade ended, and which rules were broken.",
         "dissect": "List or decode packets, as tshark does.",
@@ -116,4 +118,10 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    gc.set_threshold(50_000)  # our objects are many and small, and seldom in cycles
+    if not COMMANDS[READING].keys().isdisjoint(sys.argv[1:2]):
+        # NumPy would start threads that we never use. Other commands hand their environment to user programs.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = run(sys.argv[1:])
+    gc.freeze()  # spares the last collections, which take longer than a small check
+    sys.exit(status)

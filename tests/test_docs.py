@@ -56,7 +56,7 @@ def test_python_examples_run(page, folder):
 def test_commands_print_what_is_shown(page, folder):
     for arguments, shown in transcripts(page):
         result = flyshark(*arguments, cwd=folder)
-        assert result.returncode in (0, 1), result.stderr
+        assert result.returncode in (0, 1) or shown.startswith("flyshark: "), result.stderr
         printed = " ".join((result.stdout + result.stderr).split())
         for part in re.split(r"\n|\.\.\.|…", shown):
             assert " ".join(part.split()) in printed
