@@ -186,7 +186,7 @@ class PcapngParser:
             era[rows], time_ns[rows] = described.eras_and_times(ticks[rows])
             link_type[rows], snap_length[rows] = described.link_type, described.snap_length or MAXIMUM_BLOCK
         era[simple] = time_ns[simple] = 0
-        captured[simple] = np.minimum.reduce([original[simple], snap_length[simple], room[simple]])
+        captured[simple] = original[simple].clip(max=snap_length[simple]).clip(max=room[simple])
         yield Packets(
             buffer,
             start=start,

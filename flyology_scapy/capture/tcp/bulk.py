@@ -29,7 +29,7 @@ from flyology_scapy.protocol.wire import HEADER_LENGTH, MAGIC, MAGIC_NUMBER, MAX
 
 def find_magic(buffer: Octets) -> Ints:
     starts = np.flatnonzero(buffer[: -len(MAGIC)] == MAGIC[0])
-    return starts[gather(buffer, starts, ">u4") == MAGIC_NUMBER]
+    return starts.compress(gather(buffer, starts, ">u4") == MAGIC_NUMBER)
 
 
 def take_clean(segments: Segments, table: Table) -> tuple[PlacedBatch, Mask]:
