@@ -72,7 +72,8 @@ def strace_seeds():
 def filter_seeds():
     yield b'flyology.kind == "Hello" || !(flyology.sequence in {1, 3..0x10}) && frame.number >= 2'
     yield b'flyology_event.message contains "a\\x41" or flyology_event.name matches "^S.*R$"'
-    yield b"flyology.digest == 01:02 xor not flyology.upgrade != flyology.candidate and frame.time_relative < 0.5"
+    yield b"flyology.digest == 01:02 xor not flyology.upgrade != flyology.candidate"
+    yield b'frame.time_relative < 0.5 and flyology.phase ~ "can" and any flyology.kind in {2..9}'
 
 
 TARGETS = {
