@@ -1,9 +1,8 @@
-"""A large strace log, made by repeating a real one: python -m benchmarks.strace_input OUT FRAMES"""
+"""A large strace log, made by repeating a real one."""
 
 import gzip
 import os
 import re
-import sys
 from pathlib import Path
 
 RUNS = Path(__file__).parent.parent / "tests" / "recordings" / "runs"
@@ -34,7 +33,3 @@ def write_strace_log(path: str | os.PathLike[str], frames: int, run: str = "upgr
             values |= {b"p%d" % i: 1000 + (repeat * len(pids) + i) % _PID_LIMIT for i in range(len(pids))}
             log.write(template % values)
     return repeats * per_run
-
-
-if __name__ == "__main__":
-    print(write_strace_log(sys.argv[1], int(sys.argv[2]), *sys.argv[3:]), "frames")

@@ -1,4 +1,4 @@
-"""Rewrite captures/ and its expected results: `python -m tests.make_captures`. Read the diff before you commit."""
+"""Rewrite captures/ and its expected results: `python -m tests.make_captures`. Then read the diff."""
 
 from flyology_scapy.analysis.check import check
 from flyology_scapy.analysis.convert import convert

@@ -58,9 +58,9 @@ def test_json_has_the_documented_keys(cli):
         17,
     )
     assert result["transactions"][1] == {
-        **{"coordinator": "17", "upgrade": "2", "candidate": "2", "phase": None},
-        **{"possible_phases": ["Cancelled", "Failed"], "compensation": "Not_Required"},
-        **{"failure": None, "failure_hex": None, "tasks": []},
+        "coordinator": "17", "upgrade": "2", "candidate": "2", "phase": None,
+        "possible_phases": ["Cancelled", "Failed"], "compensation": "Not_Required",
+        "failure": None, "failure_hex": None, "tasks": [],
     }
     (finding,) = result["findings"]
     assert "token" in finding.pop("message")
@@ -73,8 +73,8 @@ def test_json_names_the_tasks_and_the_one_to_blame(cli):
     transaction = json.loads(out)["transactions"][1]
     assert transaction["blamed_tasks"] == ["worker-1"]
     assert transaction["tasks"][1] == {
-        **{"name": "worker-1", "image": "2", "status": "Terminal", "cause": "Unhandled_Exception"},
-        **{"exception_name": "PROGRAM_ERROR", "message": "task failed", "inferred": False},
+        "name": "worker-1", "image": "2", "status": "Terminal", "cause": "Unhandled_Exception",
+        "exception_name": "PROGRAM_ERROR", "message": "task failed", "inferred": False,
     }
 
 
@@ -115,10 +115,9 @@ def test_a_capture_of_your_own_becomes_a_regression_test(cli, tmp_path):
     assert "upgrade 2: expected Failed, compensation Not_Required; got Completed" in out
     assert "rule upgrade.failed: expected 1, got 0" in out
     expected.write_text('{"transactions": 3}')
-    assert cli("check", REAL / "upgrade_promote.pcapng", "--expect", expected)[::2] == (
-        2,
-        f"flyshark: {expected}: is not an expected result: Expected `array`, got `int` - at `$.transactions`\n",
-    )
+    status, _, complaint = cli("check", REAL / "upgrade_promote.pcapng", "--expect", expected)
+    cause = "Expected `array`, got `int` - at `$.transactions`"
+    assert (status, complaint) == (2, f"flyshark: {expected}: is not an expected result: {cause}\n")
 
 
 @pytest.mark.parametrize("name", RUN_NAMES)
