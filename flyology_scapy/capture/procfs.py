@@ -44,6 +44,15 @@ def numbered(folder: str = "") -> list[int]:
         return []
 
 
+def starved_ns(pid: int) -> int:
+    """The longest that a thread of the process, or of a descendant, has waited for a processor in all."""
+    waits = [0]
+    for thread in numbered(f"{pid}/task"):
+        waits += map(int, read(pid, f"task/{thread}/schedstat").split()[1:2])
+        waits += (starved_ns(int(child)) for child in read(pid, f"task/{thread}/children").split())
+    return max(waits)
+
+
 def parse_environment(block: bytes) -> dict[bytes, bytes]:
     entries = (entry.partition(b"=") for entry in block.split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}

@@ -2,8 +2,9 @@ import click
 
 from flyology_scapy.capture.launching import Program
 from flyology_scapy.capture.procfs import initial_environment
+from flyology_scapy.capture.sockets import has_lanes
 from flyology_scapy.capture.tap.fault_flags import parse_fault
-from flyology_scapy.capture.tap.image import has_lanes, run_tap
+from flyology_scapy.capture.tap.image import run_tap
 from flyology_scapy.capture.tap.wrapper import write_wrapper
 from flyology_scapy.errors import FlysharkError
 

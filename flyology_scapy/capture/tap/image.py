@@ -15,37 +15,18 @@ from flyology_scapy.capture import procfs
 from flyology_scapy.capture.events import Exit, Killer, Spawn, SpawnFailed
 from flyology_scapy.capture.launching import EXIT_CANNOT_RUN, IGNORED_BY_PYTHON, Child, Program
 from flyology_scapy.capture.records import Recorder, origin_id
+from flyology_scapy.capture.sockets import LANE_FDS, has_lanes
 from flyology_scapy.capture.tap.recording import Recording, close_all_but, report
 from flyology_scapy.capture.tap.relay import Lane
 from flyology_scapy.protocol.faults import FaultyWire, WireFault
 from flyology_scapy.protocol.frame import Authority
-from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD
 
-LANE_FDS = (CONTROL_FD, CAPABILITY_FD)
 _STDERR = 2
 # Left alone: those that cannot be caught, and those that the tap's own doings would raise.
 _NOT_FORWARDED = {
     *(signal.SIGKILL, signal.SIGSTOP, signal.SIGTTIN, signal.SIGTTOU, *IGNORED_BY_PYTHON),
     *(signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL),
 }
-
-
-def has_lanes() -> bool:
-    """Whether descriptors 3 and 4 are what a coordinator gives an image."""
-    for fd in LANE_FDS:
-        try:
-            lane = socket.socket(fileno=fd)
-        except OSError:
-            return False
-        try:
-            lane.getpeername()
-            if (lane.family, lane.type) != (socket.AF_UNIX, socket.SOCK_STREAM):
-                return False
-        except OSError:
-            return False
-        finally:
-            lane.detach()
-    return True
 
 
 def run_tap(capture: str, agent: Program, faults: Sequence[WireFault] = ()) -> NoReturn:

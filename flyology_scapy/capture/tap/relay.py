@@ -10,31 +10,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from flyology_scapy.capture.events import Carried, Close, Closing, Descriptor
+from flyology_scapy.capture.sockets import MAXIMUM_DESCRIPTORS, carried_by
 from flyology_scapy.capture.tap.recording import Recording, report
 from flyology_scapy.protocol.faults import FaultyWire, Piece
 from flyology_scapy.protocol.stream import StreamDecoder
 from flyology_scapy.protocol.wire import Sender
 
 READ_BYTES = 16 << 10
-MAXIMUM_DESCRIPTORS = 253  # in one message, on Linux
 _RIGHTS = (socket.SOL_SOCKET, socket.SCM_RIGHTS)
 _DONT_WAIT = int(socket.MSG_DONTWAIT)  # not O_NONBLOCK, which the coordinator's other copies would share
-
-
-def carried_by(fd: int) -> Carried:
-    try:
-        carrier = socket.socket(fileno=fd)
-    except OSError:
-        return Carried.Not_A_Socket
-    try:
-        if carrier.type != socket.SOCK_STREAM:
-            return Carried.Not_A_Stream
-        listening = carrier.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-        return Carried.Listener if listening else Carried.Not_Listening
-    except OSError:
-        return Carried.Unknown
-    finally:
-        carrier.detach()
 
 
 def _is_hung_up(end: socket.socket) -> bool:

@@ -1,0 +1,43 @@
+"""What a descriptor is, asked of the system. Light enough for the tap."""
+
+import socket
+
+from flyology_scapy.capture.events import Carried
+from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD
+
+LANE_FDS = (CONTROL_FD, CAPABILITY_FD)
+MAXIMUM_DESCRIPTORS = 253  # in one message, on Linux
+
+
+def carried_by(fd: int) -> Carried:
+    try:
+        carrier = socket.socket(fileno=fd)
+    except OSError:
+        return Carried.Not_A_Socket
+    try:
+        if carrier.type != socket.SOCK_STREAM:
+            return Carried.Not_A_Stream
+        listening = carrier.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+        return Carried.Listener if listening else Carried.Not_Listening
+    except OSError:
+        return Carried.Unknown
+    finally:
+        carrier.detach()
+
+
+def has_lanes() -> bool:
+    """Whether descriptors 3 and 4 are what a coordinator gives an image."""
+    for fd in LANE_FDS:
+        try:
+            lane = socket.socket(fileno=fd)
+        except OSError:
+            return False
+        try:
+            lane.getpeername()
+            if (lane.family, lane.type) != (socket.AF_UNIX, socket.SOCK_STREAM):
+                return False
+        except OSError:
+            return False
+        finally:
+            lane.detach()
+    return True
