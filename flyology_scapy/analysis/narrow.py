@@ -6,7 +6,7 @@ import numpy as np
 
 from flyology_scapy.analysis.check import Checking, collect
 from flyology_scapy.analysis.results import Transaction
-from flyology_scapy.capture.batch import Batch
+from flyology_scapy.capture.batch import Batch, Ints, Mask
 from flyology_scapy.capture.events import Running, event_record
 from flyology_scapy.capture.records import IMAGE_MASK, Record
 from flyology_scapy.capture.source import Capture
@@ -37,6 +37,14 @@ def upgrade_records(paths: Sequence[StrPath], upgrade: int) -> Iterator[Record]:
         raise checking.damage
 
 
+def belonging_to(transaction: Transaction, batch: Batch, orders: Ints) -> Mask:
+    """Which records are the transaction's, the operator's or the previous image's, while it lasts."""
+    own = transaction.channel
+    channels = np.array([own, own & ~IMAGE_MASK, transaction.previous_channel or own], np.uint64)
+    is_within = (orders >= transaction.start.order) & (orders <= transaction.end.order)
+    return is_within & np.isin(batch.channel, channels)
+
+
 def _records_of(transactions: list[Transaction], batches: Iterable[Batch]) -> Iterator[Record]:
     unannounced = {t.previous_channel: t.previous for t in transactions if t.previous}
     first_order = 0
@@ -45,9 +53,7 @@ def _records_of(transactions: list[Transaction], batches: Iterable[Batch]) -> It
         wanted = np.zeros(len(batch), np.bool_)
         for each in transactions:
             if each.start.order <= orders[-1] and each.end.order >= first_order:
-                channels = [each.channel, each.channel & ~IMAGE_MASK, each.previous_channel or each.channel]
-                is_within = (orders >= each.start.order) & (orders <= each.end.order)
-                wanted |= is_within & np.isin(batch.channel, np.array(channels, np.uint64))
+                wanted |= belonging_to(each, batch, orders)
         for record in batch.take(wanted):
             if previous := unannounced.pop(record.channel, None):
                 running = event_record(record.time_ns, record.channel, Sender.Agent, Running(*previous))

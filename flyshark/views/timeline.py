@@ -32,7 +32,7 @@ def timeline(run: Run) -> Iterator[str]:
             if (image, item) in fired:
                 continue
             fired.add((image, item))
-        label, text = _describe(sender, item)
+        label, text = describe(sender, item)
         if label:
             line = (
                 f"{(time_ns - run.steps[0].began_ns) / NS_PER_MS:10.3f}  {image or '':>5}  {label:<7} {text}"
@@ -57,7 +57,7 @@ def _totals(run: Run) -> Iterator[str]:
     yield "accepting at the end: " + (", ".join(f"image {image}" for image in run.accepting()) or "no image")
 
 
-def _describe(sender: Sender, item: Item) -> tuple[str, str]:
+def describe(sender: Sender, item: Item) -> tuple[str, str]:
     """A label and a text. The label is empty for what the timeline leaves out."""
     arrow = ">" if sender is Sender.Coordinator else "<"
     match item:

@@ -6,6 +6,7 @@ from flyology_scapy.analysis.check import Totals
 from flyology_scapy.analysis.results import Finding, ImageTask, Place, Transaction
 from flyology_scapy.analysis.rules import Severity
 from flyology_scapy.analysis.verdict import duration
+from flyology_scapy.capture.events import Task
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.text import counted, printable, shown
 
@@ -48,13 +49,15 @@ def causes(transaction: Transaction) -> list[str]:
 
 def task_text(entry: ImageTask) -> str:
     task = entry.task
+    return f"{shown(task.name)} of image {entry.image} {task_ending(task)}{' (inferred)' * task.inferred}"
+
+
+def task_ending(task: Task) -> str:
     if task.cause == ExitCause.Unhandled_Exception:
         message = f': "{shown(task.message)}{"..." * task.message_truncated}"' if task.message else ""
-        ending = f"raised {shown(task.exception_name)}{'...' * task.name_truncated}{message}"
-    else:
-        endings = {ExitCause.Normal_Completion: "completed", ExitCause.Abnormal_Completion: "was aborted"}
-        ending = endings[ExitCause(task.cause)] if task.cause else "has published no result"
-    return f"{shown(task.name)} of image {entry.image} {ending}{' (inferred)' * task.inferred}"
+        return f"raised {shown(task.exception_name)}{'...' * task.name_truncated}{message}"
+    endings = {ExitCause.Normal_Completion: "completed", ExitCause.Abnormal_Completion: "was aborted"}
+    return endings[ExitCause(task.cause)] if task.cause else "has published no result"
 
 
 def timings(transaction: Transaction) -> str:

@@ -1,6 +1,5 @@
 """A batch of records, with any field as a column."""
 
-from array import array
 from collections import defaultdict
 from functools import cached_property, lru_cache
 from typing import Any
@@ -34,15 +33,17 @@ class Replies:
     """The first reply to each record, by the record's index. It fills as later batches are dissected."""
 
     def __init__(self) -> None:
-        self.indices, self.numbers = array("I"), array("I")  # 0 for none
+        self.indices = self.numbers = np.zeros(0, np.uint32)  # 0 for none
 
     def add(self, dissected: "Dissected") -> None:
         requests = dissected.notes.request
         rows = np.flatnonzero(requests["number"])
         answered, firsts = np.unique(requests["index"][rows], return_index=True)
-        for kept, values in ((self.indices, dissected.indices), (self.numbers, dissected.batch.number)):
-            kept.frombytes(bytes(kept.itemsize * max(int(dissected.indices[-1]) + 1 - len(kept), 0)))
-            column = np.frombuffer(kept, kept.typecode)
+        if (needed := int(dissected.indices[-1]) + 1) > len(self.indices):
+            # Replaced, not resized: another thread may be reading them.
+            room = (0, needed + needed // 4 - len(self.indices))
+            self.indices, self.numbers = np.pad(self.indices, room), np.pad(self.numbers, room)
+        for column, values in ((self.indices, dissected.indices), (self.numbers, dissected.batch.number)):
             column[answered] = np.where(column[answered], column[answered], values[rows[firsts]])
 
 
@@ -109,7 +110,7 @@ class Dissected:
         """The index of a reply's request, or of a request's first reply if that has been read."""
         if (request := self.notes.request[row])["number"]:
             return int(request["index"])
-        return (self._replies and self._replies.indices[self.indices[row]]) or None
+        return (self._replies and int(self._replies.indices[self.indices[row]])) or None
 
     @cached_property
     def events(self) -> dict[int, Event | None]:
@@ -207,9 +208,7 @@ class Dissected:
             case "response_in":
                 numbers = np.zeros(len(self), np.uint32)
                 if self._replies:
-                    numbers = np.frombuffer(self._replies.numbers, self._replies.numbers.typecode)[
-                        self.indices
-                    ]
+                    numbers = self._replies.numbers[self.indices]
                 return _where(numbers, numbers)
         rows, breaches = _where(breach, breach)
         if name == "rule":

@@ -18,6 +18,7 @@ class Dissection:
 
     `fields` are those that will be asked for: channels are followed only if one of them needs it. `replies`
     collects each request's first reply; filled by an earlier pass, it gives `flyology.response_in` at once.
+    `every_record` keeps the events read out of TCP, so that a record's index is the checker's `Place.order`.
     """
 
     def __init__(
@@ -26,11 +27,12 @@ class Dissection:
         fields: Iterable[Field | str] = FIELDS,
         follow: bool = False,
         replies: Replies | None = None,
+        every_record: bool = False,
     ) -> None:
         wanted = [field_named(field) if isinstance(field, str) else field for field in fields]
         self.capture = ObservedCapture(*paths, follow=follow)
         self.records = 0  # given so far
-        self._replies = replies
+        self._replies, self._every_record = replies, every_record
         self._tracker = Tracker() if replies or any(field.is_stateful for field in wanted) else None
 
     def __iter__(self) -> Iterator[Dissected]:
@@ -41,7 +43,7 @@ class Dissection:
         for batch in batches:
             frames, facts = Frames(batch), self.capture.facts_of(batch)
             # An event read out of TCP moves its channel, but is no packet, so Wireshark cannot show it.
-            is_shown = facts["is_record"] | ~batch.is_event
+            is_shown = facts["is_record"] | ~batch.is_event | self._every_record
             indices = self.records - 1 + np.cumsum(is_shown)
             notes = self._tracker.follow(frames, indices) if self._tracker else None
             dissected = Dissected(frames, indices, facts, self.capture.first_time_ns, notes, self._replies)
