@@ -7,7 +7,7 @@ from click import style
 
 from flyology_scapy.analysis.check import Totals
 from flyology_scapy.analysis.digest import Digest
-from flyology_scapy.analysis.results import Transaction
+from flyology_scapy.analysis.results import Finding, Transaction
 from flyology_scapy.analysis.rules import Severity
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.wire import Compensation
@@ -18,11 +18,15 @@ LISTED = 100
 SEVERITY_COLOURS = {Severity.error: "magenta", Severity.failure: "red", Severity.warning: "yellow"}
 
 
-def lines(digest: Digest, totals: Totals, names: Sequence[str]) -> Iterator[str]:
-    first = digest.headline
+def verdict(first: Transaction | Finding | None, totals: Totals, names: Sequence[str]) -> Iterator[str]:
     word, subject, causes = wording.headline(first, totals, names)
     yield f"{style(word, fg='red' if first else 'green', bold=True)}: {subject}"
     yield from (f"  {cause}" for cause in causes)
+
+
+def lines(digest: Digest, totals: Totals, names: Sequence[str]) -> Iterator[str]:
+    first = digest.headline
+    yield from verdict(first, totals, names)
     if digest.transactions:
         yield style("\nTransactions (coordinator/upgrade/candidate)", bold=True)
         for transaction in digest.transactions:
