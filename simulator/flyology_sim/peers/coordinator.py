@@ -249,6 +249,22 @@ class Coordinator:
         if error := errors[0] or errors[1]:
             raise UpgradeError(error.message) from error
 
+    async def finalize(self) -> None:
+        """Go out of scope with no Shutdown: every image is killed, and none is drained."""
+        for slot in self._slots:
+            await slot.clean_up()
+        self._listener.close()
+        self._initialized = self._has_active = self._has_candidate = False
+
+    def skip_to(self, upgrade: int, candidate: int) -> None:
+        """Give the next transaction these ids, as if others had used up the ones between."""
+        self._next = Authority(self._next.coordinator, upgrade, candidate)
+
+    def retain(self, image: Image, provision: Provision | None = None) -> None:
+        """Change what a rollback will start. With no provision, only a retained image is replaced."""
+        if provision := provision or (self._retained[1] if self._retained else None):
+            self._retained = image, provision
+
     async def _open_transaction(self, provision: Provision) -> Slot:
         if not self._initialized:
             raise ProgramError(_CLOSED)

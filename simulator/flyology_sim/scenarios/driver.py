@@ -6,13 +6,14 @@ from flyology_scapy.protocol.payloads import Provision
 from flyology_scapy.protocol.wire import U64_MAX, Compensation, Sender
 from flyology_sim.exceptions import AdaError
 from flyology_sim.hosts.interface import Host
+from flyology_sim.images import Image
 from flyology_sim.kernel.waiting import Token
 from flyology_sim.peers.coordinator import Coordinator
 from flyology_sim.peers.script import exit_of
-from flyology_sim.scenarios.model import STARTS, Action, Load, Scenario, Step
+from flyology_sim.scenarios.model import STARTS, Doing, Load, Scenario, Step
 from flyology_sim.scenarios.run import Run, StepResult
 
-OPERATIONS: dict[Action, Operation] = {
+OPERATIONS: dict[Doing, Operation] = {
     "start_initial": Operation.Start_Initial,
     "start_upgrade": Operation.Start_Upgrade,
     "begin_canary": Operation.Begin_Canary,
@@ -34,11 +35,11 @@ class Operator:
         self.coordinator = Coordinator(host, first)
 
     async def take(self, step: Step) -> StepResult:
-        journal, coordinator = self._host.journal, self.coordinator
         began_ns = self._kernel.now_ns
         operation = OPERATIONS.get(step.do)
         if operation is None:
             await self._stand_by(step)
+        journal, coordinator = self._host.journal, self.coordinator
         operation = operation or Operation.Snapshot
         arguments = step.image.encode() if step.do in STARTS else b""
         journal.add(0, Call(*coordinator.authority, operation, arguments), Sender.Coordinator)
@@ -56,6 +57,12 @@ class Operator:
 
     async def _stand_by(self, step: Step) -> None:
         """The steps that are no operation of the coordinator."""
+        if step.do in ("initialize", "finalize"):
+            await self.coordinator.finalize()
+        if step.do == "initialize":
+            identity = step.coordinator or self.coordinator.authority.coordinator
+            first = Authority(identity, step.upgrade or 1, step.generation or step.upgrade or 1)
+            self.coordinator = Coordinator(self._host, first)
         victims = {
             "kill_active": self.coordinator.active_process,
             "kill_candidate": self.coordinator.candidate_process,
@@ -66,29 +73,40 @@ class Operator:
         await self._kernel.sleep(step.seconds)
 
     async def _call(self, step: Step) -> Compensation | None:
-        coordinator, timeout_s = self.coordinator, step.timeout_s
+        coordinator, image = self.coordinator, self._images[step.image]
         token = None if step.token_s is None else Token(self._kernel, self._kernel.deadline(step.token_s))
-        authority = coordinator.authority
-        if step.stale:
-            authority = authority._replace(upgrade=authority.upgrade - 1 or U64_MAX)
-        match step.do:
-            case "start_initial" | "start_upgrade":
-                self._starts += 1
-                epoch = step.epoch or self._starts
-                provision = Provision(step.signature, step.schema, epoch, step.digest, step.role)
-                start = coordinator.start_initial if step.do == "start_initial" else coordinator.start_upgrade
-                await start(self._images[step.image], provision, timeout_s, token)
-            case "begin_canary":
-                await coordinator.begin_canary(authority, timeout_s, token)
-            case "cancel":
-                return await coordinator.cancel(authority, timeout_s)
-            case "promote":
-                await coordinator.promote(authority, timeout_s)
-            case "rollback":
-                await coordinator.rollback_to_previous(timeout_s)
-            case "shutdown":
-                await coordinator.shutdown(timeout_s)
-        return None
+        if step.upgrade or step.generation:
+            coordinator.skip_to(step.upgrade or step.generation or 1, step.generation or step.upgrade or 1)
+        if step.do == "rollback" and step.image != Image().name:
+            coordinator.retain(image)
+        self._starts += step.do in STARTS
+        provision = Provision(step.signature, step.schema, step.epoch or self._starts, step.digest, step.role)
+        return await operate(coordinator, step, image, provision, token)
+
+
+async def operate(
+    coordinator: Coordinator, step: Step, image: Image, provision: Provision, token: Token | None
+) -> Compensation | None:
+    """Call the step's operation, if it is one. The image and the provision are for a start."""
+    authority, timeout_s = coordinator.authority, step.timeout_s
+    if step.stale:
+        authority = authority._replace(upgrade=authority.upgrade - 1 or U64_MAX)
+    match step.do:
+        case "start_initial":
+            await coordinator.start_initial(image, provision, timeout_s, token)
+        case "start_upgrade":
+            await coordinator.start_upgrade(image, provision, timeout_s, token)
+        case "begin_canary":
+            await coordinator.begin_canary(authority, timeout_s, token)
+        case "cancel":
+            return await coordinator.cancel(authority, timeout_s)
+        case "promote":
+            await coordinator.promote(authority, timeout_s)
+        case "rollback":
+            await coordinator.rollback_to_previous(timeout_s)
+        case "shutdown":
+            await coordinator.shutdown(timeout_s)
+    return None
 
 
 async def _send_clients(host: Host, load: Load) -> None:

@@ -12,7 +12,7 @@ from flyology_scapy.files import StrPath, replacing
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.wire import DIGEST_LENGTH
 from flyology_sim.images import DescriptorFault, HookFault, Image, TaskFault
-from flyology_sim.scenarios.model import FORMAT_VERSION, STARTS, Action, Scenario, Step
+from flyology_sim.scenarios.model import FORMAT_VERSION, Doing, Scenario, Step
 from flyology_sim.scenarios.tables import Mistake, choose, from_toml, to_toml
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -20,18 +20,21 @@ MAXIMUM_FILE_BYTES = 16 << 20
 MAXIMUM_DESCRIPTORS = 253  # Linux passes no more in one message
 
 _PROVISION_KEYS = ("image", "signature", "schema", "epoch", "digest", "role")
-_STEP_KEYS: dict[Action, tuple[str, ...]] = {
-    "start_initial": (*_PROVISION_KEYS, "timeout_s", "token_s"),
-    "start_upgrade": (*_PROVISION_KEYS, "timeout_s", "token_s"),
+_ID_KEYS = ("upgrade", "generation")
+_STEP_KEYS: dict[Doing, tuple[str, ...]] = {
+    "start_initial": (*_PROVISION_KEYS, "timeout_s", "token_s", *_ID_KEYS),
+    "start_upgrade": (*_PROVISION_KEYS, "timeout_s", "token_s", *_ID_KEYS),
     "begin_canary": ("timeout_s", "token_s", "stale"),
     "cancel": ("timeout_s", "stale"),
     "promote": ("timeout_s", "stale"),
-    "rollback": ("timeout_s",),
+    "rollback": ("image", "timeout_s", *_ID_KEYS),
     "shutdown": ("timeout_s",),
     "snapshot": (),
     "sleep": ("seconds",),
     "kill_active": ("seconds",),
     "kill_candidate": ("seconds",),
+    "initialize": ("coordinator", *_ID_KEYS),
+    "finalize": (),
 }
 
 
@@ -102,7 +105,7 @@ def _check(scenario: Scenario) -> None:
         for name, default in Step._field_defaults.items():
             if getattr(step, name) != default:
                 choose(key, name, ("do", *_STEP_KEYS[step.do], "expect"), f"key for {step.do}:")
-        if step.do in STARTS and step.image not in images:
+        if step.image not in images:
             choose(f"{key}.image", step.image, images, "image")
         if len(step.digest) != DIGEST_LENGTH:
             raise Mistake(f"{key}.digest", f"expected {DIGEST_LENGTH} bytes, not {len(step.digest)}")

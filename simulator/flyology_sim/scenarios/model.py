@@ -13,6 +13,7 @@ Action = Literal[
     "start_initial", "start_upgrade", "begin_canary", "cancel", "promote", "rollback", "shutdown",
     "snapshot", "sleep", "kill_active", "kill_candidate",
 ]  # fmt: skip
+Doing = Literal[Action, "initialize", "finalize"]
 Raised = Literal[
     "nothing", "Upgrade_Error", "Stale_Authority", "Invalid_Phase", "Identity_Exhausted",
     "Operation_Cancelled", "Program_Error",
@@ -41,9 +42,11 @@ class Step(NamedTuple):
 
     `image` and the provision are for the two starts; `epoch` defaults to the number of starts so far.
     `token_s` is when a cancellation token is requested. `seconds` is the wait of a sleep, or after a kill.
+    `upgrade` and `generation` are the ids to go on from, and `coordinator` the id of one that is initialized.
+    A rollback's `image` takes the place of the retained one.
     """
 
-    do: Action
+    do: Doing
     image: str = "app"
     timeout_s: float = DEFAULT_TIMEOUT_S
     token_s: float | None = None
@@ -55,6 +58,9 @@ class Step(NamedTuple):
     digest: bytes = bytes(DIGEST_LENGTH)
     role: Role = Role.Canary_Safe
     expect: Expect = Expect()
+    coordinator: int | None = None
+    upgrade: int | None = None
+    generation: int | None = None
 
 
 class Load(NamedTuple):

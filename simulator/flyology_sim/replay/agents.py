@@ -1,0 +1,263 @@
+"""Find the application faults that make the model agent say what a captured one said.
+
+The model gets the coordinator's recorded frames, far apart, so that each answer has one cause. Only what an
+application or the operating system can do is tried: a hook or a task that fails or takes its time, a
+deadline, a kill. No frame of the agent is ever scripted.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from flyology_scapy.capture.events import Carried, Close, Descriptor, Exit, Spawn, Task
+from flyology_scapy.protocol.payloads import Provision, decode_payload, encode_payload
+from flyology_scapy.protocol.task_results import ExitCause
+from flyology_scapy.protocol.wire import HEADER_LENGTH, Compensation, Kind, Sender
+from flyology_sim.hosts.journal import KIND_OFFSET, Fired, Item
+from flyology_sim.hosts.virtual import VirtualHost
+from flyology_sim.images import (
+    Hook,
+    HookFault,
+    Image,
+    Pause,
+    Quit,
+    ScriptStep,
+    Send,
+    SendDescriptors,
+    TaskFault,
+)
+from flyology_sim.kernel.core import NS_PER_S
+from flyology_sim.peers.script import drive_agent
+from flyology_sim.replay.findings import Divergence, Moment, Note
+from flyology_sim.replay.tracks import Packet, Track
+
+STEP_S = 2.0
+SHORT_S = 0.4  # an agent's deadline that is meant to pass
+NEVER_READY = HookFault("ready", "never")
+UNKNOWN_EXCEPTION = "UNKNOWN_EXCEPTION"
+UNKNOWN_MESSAGE = b"not on the wire"
+
+_HOOKS: tuple[Hook, ...] = ("prepare", "ready", "promoted", "request_stop")
+_MAXIMUM_PACKETS = 64  # no real channel has as many, so a divergence lies within them
+_MAXIMUM_SHAPES = 10_000
+_AUTHORITY = slice(8, 32)
+
+
+class Conduct(NamedTuple):
+    """An image that behaves as a captured one did.
+
+    `next_kind` is what it would have sent next. Each of `unseen` is a task event or a fault, with the index
+    in the track of the packet that it comes after, or, if `True`, before.
+    """
+
+    image: Image
+    next_kind: Kind | None = None
+    unseen: tuple[tuple[int, bool, Task | Fired], ...] = ()
+
+    def notes(self, track: Track) -> Iterator[Note]:
+        for index, is_before, item in self.unseen:
+            if type(item) is Fired or not track.has_tasks:
+                packet = track.packets[index]
+                moment = Moment(packet.time_ns, track.number, Sender.Agent, item, 0, track.channel)
+                yield Note(packet.at + (not is_before), moment)
+
+
+class _Hearing:
+    """One track, as commands for the model and as what the model must answer."""
+
+    def __init__(self, track: Track) -> None:
+        self.track = track
+        self.commands: list[tuple[int, ScriptStep]] = []
+        self.said: list[tuple[int, int]] = []  # an index in the track, and how many commands precede it
+        self.failure: bytes | None = None
+        self.result = Compensation.Compensated
+        self.started = 0  # commands up to Start_Canary
+        self.closed_at = self.agent_closed_at = len(track.packets)
+        for index, packet in enumerate(track.packets):
+            if len(self.commands) + len(self.said) < _MAXIMUM_PACKETS:
+                self._hear(index, packet)
+
+    def _hear(self, index: int, packet: Packet) -> None:
+        item, frame = packet.item, packet.frame
+        if type(item) is Close and packet.sender is Sender.Coordinator:
+            self.closed_at = min(index, self.closed_at)
+        elif type(item) is Close:
+            self.agent_closed_at = index
+        elif packet.sender is Sender.Agent and isinstance(item, bytes | Exit | Descriptor):
+            self.said.append((index, len(self.commands)))
+            if frame and frame.kind is Kind.Failure_Message and self.failure is None:
+                self.failure = frame.payload
+            elif frame and isinstance(result := decode_payload(frame.kind, frame.payload)[1], Compensation):
+                self.result = result
+        elif type(item) is bytes:
+            self.commands.append((index, Send(item)))
+            if frame and frame.kind is Kind.Start_Canary_Message:
+                self.started = self.started or len(self.commands)
+        elif type(item) is Descriptor:
+            carried = (item.carried or Carried.Listener,) * min(item.descriptors, 2)
+            self.commands.append((index, SendDescriptors(carried, item.marker)))
+
+    def guesses(self) -> Iterator[tuple[Image, int]]:
+        """Images, simplest first, each with how many of the commands it lives to read."""
+        result = (
+            () if self.result is Compensation.Compensated else (HookFault("compensate", result=self.result),)
+        )
+        for (failing, read), (unready, ready_s) in product(
+            self._failures(), (((), 30.0), ((NEVER_READY,), 30.0), ((NEVER_READY,), SHORT_S))
+        ):
+            if not unready or (self.started and not any(f[0] == "ready" for f in failing.faults)):
+                faults = (*failing.faults, *unready, *result)
+                yield failing._replace(faults=faults, ready_timeout_s=ready_s), read
+
+    def _failures(self) -> Iterator[tuple[Image, int]]:
+        text, total = self.failure, len(self.commands)
+        yield Image(), total
+        waits = Image(control_timeout_s=2 * STEP_S)
+        crossed = [read for read in (total, total - 1, total - 2) if read >= 0]
+        if text is None:
+            yield from (
+                (waits, read) for read in crossed[: 3 if self.agent_closed_at < self.closed_at else 1]
+            )
+            return
+        raises = self._culprit()
+        returns = TaskFault("server", "returns")
+        if self.started:
+            for fault in (raises, returns):
+                yield Image(faults=(fault,)), total
+                for read in crossed:
+                    seconds = max(0, read - self.started) * STEP_S + STEP_S / 2
+                    yield Image(faults=(fault._replace(when="ready", seconds=seconds),)), read
+            yield Image(faults=(raises._replace(when="drain"),)), total
+            slow = [returns._replace(when="drain", seconds=share * SHORT_S) for share in (1.5, 2.5)]
+            for fault in (TaskFault(self._straggler(), "hangs", "drain"), *slow):
+                yield Image(faults=(fault,), drain_timeout_s=SHORT_S), total
+            yield Image(faults=(HookFault("ready", "once"),)), total
+            yield from ((waits, read) for read in crossed)
+            yield Image(faults=(NEVER_READY,), ready_timeout_s=SHORT_S), total
+        for hook in _HOOKS:
+            yield Image(faults=(HookFault(hook, "raises", message=text),)), total
+
+    def _tasks(self) -> dict[str, Task]:
+        names = Image().task_names
+        tasks = (packet.item for packet in self.track.packets if type(packet.item) is Task)
+        return {name: task for task in tasks if (name := task.name.decode("latin-1")) in names}
+
+    def _culprit(self) -> TaskFault:
+        """The wire tells only that the server failed. A simulated capture tells which task, and how."""
+        for name, task in self._tasks().items():
+            if task.cause == ExitCause.Abnormal_Completion:
+                return TaskFault(name, "aborts")
+            if task.cause == ExitCause.Unhandled_Exception:
+                return TaskFault(
+                    name, "raises", "start", 0.0, task.exception_name.decode("latin-1"), task.message
+                )
+        return TaskFault("server", "raises", exception=UNKNOWN_EXCEPTION, message=UNKNOWN_MESSAGE)
+
+    def _straggler(self) -> str:
+        return next((name for name, task in self._tasks().items() if not task.cause), "server")
+
+    def _run(self, image: Image, read: int) -> Iterator[tuple[int, Item]]:
+        """What the model does, each with the number of commands that it has had by then."""
+        assert self.track.authority
+        steps = [each for _, step in self.commands[:read] for each in (step, Pause(STEP_S))]
+        with VirtualHost() as host:
+            host.kernel.run(drive_agent(host, image, self.track.authority, steps, linger_s=3 * STEP_S))
+        began_ns = host.journal.entries[0][0]
+        for time_ns, _, sender, item in host.journal.entries:
+            if sender is Sender.Coordinator and type(item) is Close:
+                return
+            if sender is Sender.Agent:
+                yield min(read, 1 + int((time_ns - began_ns) / NS_PER_S / STEP_S)), item
+
+    def test(self, image: Image, read: int) -> tuple[Conduct, Divergence | None]:
+        packets, said = self.track.packets, iter(self.said)
+        unseen: list[tuple[int, bool, Task | Fired]] = []
+        pending: list[Task | Fired] = []
+        fired: set[Fired] = set()
+        expected: bytes | Exit | None = None
+        heard = next(said, None)
+        for had, item in self._run(image, read):
+            if type(item) is Task and not item.cause:
+                unseen.append((self.commands[had - 1][0], False, item._replace(inferred=True)))
+            elif type(item) is Task:
+                pending.append(item._replace(inferred=True))
+            elif type(item) is Fired and item not in fired:
+                fired.add(item)
+                pending.append(item)
+            elif type(item) is bytes or type(item) is Exit:
+                if not (heard and had <= heard[1] and _is_same(item, packets[heard[0]].item)):
+                    expected = item if not heard or had <= heard[1] else None
+                    break
+                unseen += [(heard[0], True, each) for each in pending]
+                pending, heard = [], next(said, None)
+        next_kind = Kind(expected[KIND_OFFSET]) if type(expected) is bytes else None
+        if heard and self._is_cut_short(heard[0]):
+            heard = next(said, None)
+        divergence = Divergence(packets[heard[0]], Sender.Agent, expected) if heard else None
+        return Conduct(image, next_kind, tuple(unseen)), divergence
+
+    def _is_cut_short(self, index: int) -> bool:
+        """A signal may come at any time, and an agent whose lane is closed under it fails with no word."""
+        how = self.track.packets[index].item
+        if type(how) is not Exit:
+            return False
+        return bool(how.signal) or (self.closed_at < index and how.code != 0) or self.track.has_holes
+
+
+def _is_same(modelled: bytes | Exit, recorded: object) -> bool:
+    if type(modelled) is Exit:  # which nonzero code is the main program's business
+        return type(recorded) is Exit and not recorded.signal and bool(modelled.code) == bool(recorded.code)
+    return modelled == recorded
+
+
+def _shape(track: Track) -> tuple[object, ...]:
+    """All that decides a track's conduct. Which authority and provision it has does not."""
+    spawn, provision = track.packets[0].item, track.provision or Provision()
+    assert isinstance(spawn, Spawn)
+    authority = b"".join(value.to_bytes(8) for value in spawn[:3])
+    known = {encode_payload(provision): 1, encode_payload(provision.proof): 2}
+    shape: list[object] = []
+    for packet in track.packets[1:]:
+        item: object = packet.item
+        if type(item) is bytes and item[_AUTHORITY] == authority:
+            payload = item[HEADER_LENGTH:]
+            item = (
+                item[: _AUTHORITY.start],
+                item[_AUTHORITY.stop : HEADER_LENGTH],
+                known.get(payload, payload),
+            )
+        shape += packet.sender, type(item), item
+    return tuple(shape)
+
+
+class Agents:
+    """Infers each image's conduct. Conversations come in few shapes, so each shape is searched once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], Conduct] = {}
+
+    def infer(self, track: Track) -> tuple[Conduct, Divergence | None]:
+        if type(track.packets[0].item) is not Spawn:
+            return Conduct(Image(missing=True)), None
+        shape = _shape(track)
+        if conduct := self._known.get(shape):
+            return conduct, None
+        conduct, divergence = _search(_Hearing(track))
+        if divergence is None and len(self._known) < _MAXIMUM_SHAPES:
+            self._known[shape] = conduct
+        return conduct, divergence
+
+
+def _search(hearing: _Hearing) -> tuple[Conduct, Divergence | None]:
+    said = [hearing.track.packets[index].item for index, _ in hearing.said]
+    if len(said) == 1 and type(said[0]) is Exit and not said[0].signal:  # it ended before its agent ran
+        return Conduct(Image(script=(Quit(said[0].code),))), None
+    best: tuple[Conduct, Divergence] | None = None
+    for image, read in hearing.guesses():
+        conduct, divergence = hearing.test(image, read)
+        if divergence is None:
+            return conduct, None
+        if best is None or divergence.packet.at > best[1].packet.at:
+            best = conduct, divergence
+    assert best
+    return best

@@ -1,0 +1,55 @@
+"""What a replay says about a capture, besides its packets."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from flyology_scapy.capture.events import Event
+from flyology_scapy.protocol.wire import Sender
+from flyology_sim.hosts.journal import Item
+from flyology_sim.replay.tracks import Packet
+
+
+class Cause(Enum):
+    """What the coordinator must have met, to act as it did."""
+
+    Deadline = "the operation's deadline passes"
+    Token = "cancellation is requested"
+    Deadline_Or_Token = "the deadline passes, or cancellation is requested"
+    Failed_Send = "a send fails, because the image has gone"
+    Death_Noticed = "the coordinator finds the image dead"
+    Initialized = "a coordinator is initialized"
+    Finalized = "the coordinator is finalized with no Shutdown"
+    Unseen_Upgrades = "upgrade ids are skipped: the recorder missed those attempts"
+
+
+class Moment(NamedTuple):
+    """One line of a replay, on the capture's clock. `packet` is its number, and 0 for what is inferred.
+
+    `image` counts the capture's images from 1, and is 0 for the coordinator.
+    """
+
+    time_ns: int
+    image: int
+    sender: Sender
+    item: Item | Cause
+    packet: int
+    channel: int
+
+
+class Note(NamedTuple):
+    """What a model did unseen. It belongs just before the packet whose `at` is `before`."""
+
+    before: int
+    moment: Moment
+
+
+class Divergence(NamedTuple):
+    """The first packet that no run of the model gives, and what the model's `side` does in its place.
+
+    `expected` is None where the model does nothing.
+    """
+
+    packet: Packet
+    side: Sender
+    expected: bytes | Event | None
+    expected_image: int = 0

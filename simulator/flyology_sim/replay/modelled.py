@@ -1,0 +1,193 @@
+"""Replay a capture through the model coordinator and the model agent."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import merge
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+from flyology_scapy.analysis.check import Reading, no_traffic
+from flyology_scapy.analysis.narrow import upgrade_records
+from flyology_scapy.capture.events import Exit, Task, encode_event
+from flyology_scapy.capture.records import Record
+from flyology_scapy.capture.source import Capture
+from flyology_scapy.errors import DamagedCapture
+from flyology_scapy.files import StrPath
+from flyology_scapy.protocol.frame import Authority
+from flyology_scapy.protocol.policy import TERMINAL, Phase
+from flyology_sim.hosts.journal import Fact, Fired, Transition
+from flyology_sim.replay.agents import Agents, Conduct
+from flyology_sim.replay.completion import complete
+from flyology_sim.replay.findings import Cause, Divergence, Moment
+from flyology_sim.replay.operations import Inferred, infer_operations
+from flyology_sim.replay.tracks import Life, Packet, Track, lives_in
+
+Progress = Callable[[int, int], object]  # packets done, and their total
+
+
+class InferredTask(NamedTuple):
+    """A task's life, on the capture's clock. `last` is its result, or its creation if it published none.
+
+    `ended_ns` is when it published, or else when its image ended, and None if it outlived the capture.
+    """
+
+    image: int
+    channel: int
+    authority: Authority
+    began_ns: int
+    ended_ns: int | None
+    last: Task
+
+
+class Explained(NamedTuple):
+    """One coordinator's part of a replay."""
+
+    life: Life
+    operations: list[Inferred]
+    conducts: dict[Track, Conduct]
+    divergence: Divergence | None
+
+    def moments(self) -> Iterator[tuple[int, Moment]]:
+        """Each with its place in the capture, up to the divergence."""
+        notes = [note for operation in self.operations for note in operation.notes]
+        notes += [note for track, conduct in self.conducts.items() for note in conduct.notes(track)]
+        waiting = sorted(notes, key=attrgetter("before"))[::-1]
+        packets = self.life.packets[: self.divergence.packet.at] if self.divergence else self.life.packets
+        order = 0
+        for packet in packets:
+            while waiting and waiting[-1].before <= packet.at:
+                moment = waiting.pop().moment
+                yield packet.order if moment.time_ns == packet.time_ns else order, moment
+            order = packet.order
+            yield order, _moment_of(packet)
+        yield from ((order, note.moment) for note in waiting[::-1] if note.before <= len(packets))
+
+
+def _moment_of(packet: Packet) -> Moment:
+    track = packet.track
+    return Moment(packet.time_ns, track.number, packet.sender, packet.item, packet.number, track.channel)
+
+
+class Replay(NamedTuple):
+    """`divergence` is the first in the capture. Each coordinator is followed up to its own."""
+
+    coordinators: list[Explained]
+    divergence: Divergence | None
+    names: Sequence[str] = ("-",)  # of the inputs, by a packet's `file`
+    damage: DamagedCapture | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.divergence is None
+
+    def moments(self) -> Iterator[Moment]:
+        """The packets, and between them the model's calls, phases, faults and tasks."""
+        return map(itemgetter(1), merge(*(each.moments() for each in self.coordinators), key=itemgetter(0)))
+
+    def records(self) -> Iterator[Record]:
+        """The model's run as a capture. What is only assumed is left out, and inferred tasks say so."""
+        for time_ns, _, sender, item, packet, channel in self.moments():
+            if isinstance(item, bytes):
+                if packet:
+                    yield Record(time_ns, channel, sender, False, item)
+            elif not isinstance(item, Cause | Fact | Fired | Transition) and (packet or type(item) is Task):
+                yield Record(time_ns, channel, sender, True, encode_event(item))
+
+    def tasks(self) -> list[InferredTask]:
+        """Every task, in the order of creation. `last.inferred` is false only if the capture recorded it."""
+        authorities = {t.number: t.authority for each in self.coordinators for t in each.life.tracks}
+        images: dict[int, dict[bytes, InferredTask]] = {}
+        for time_ns, image, _, item, _, channel in self.moments():
+            if type(item) is Task and (authority := authorities[image]):
+                tasks = images.setdefault(image, {})
+                began_ns = tasks[item.name].began_ns if item.name in tasks else time_ns
+                ended_ns = time_ns if item.cause else None
+                tasks[item.name] = InferredTask(image, channel, authority, began_ns, ended_ns, item)
+            elif type(item) is Exit:
+                for name, task in images.get(image, {}).items():
+                    if task.ended_ns is None:
+                        images[image][name] = task._replace(ended_ns=time_ns)
+        return [task for tasks in images.values() for task in tasks.values()]
+
+    def outcomes(self) -> list[tuple[Authority, Phase]]:
+        """Each transaction's first terminal phase after an operation, else the phase it was left in."""
+        outcomes: list[tuple[Authority, Phase]] = []
+        for coordinator in self.coordinators:
+            begun = len(outcomes)
+            for operation in coordinator.operations:
+                authority, phase = operation.snapshot.authority, operation.snapshot.phase
+                if operation.image:
+                    outcomes.append((authority, phase))
+                elif len(outcomes) > begun and outcomes[-1][1] not in TERMINAL and phase is not Phase.Stable:
+                    outcomes[-1] = outcomes[-1][0], phase
+        return outcomes
+
+
+def replay_records(records: Iterable[Record], progress: Progress = lambda done, total: None) -> Replay:
+    lives, nameless = lives_in(records)
+    for life in lives:
+        complete(life)
+    agents, done, total = Agents(), 0, sum(len(life.packets) for life in lives)
+
+    def advance(packets: int) -> None:
+        nonlocal done
+        progress(done := done + packets, total)
+
+    explained = [_explain(life, agents, advance) for life in lives if life.packets]
+    divergences = [each.divergence for each in explained if each.divergence]
+    junk = (packet for track in nameless for packet in track.packets if type(packet.item) is bytes)
+    divergences += [Divergence(packet, packet.sender, None) for packet in junk]
+    return Replay(explained, min(divergences, key=lambda each: each.packet.order, default=None))
+
+
+def _explain(life: Life, agents: Agents, advance: Callable[[int], object]) -> Explained:
+    operations, first = infer_operations(life, advance)
+    conducts = {}
+    for track in life.tracks:
+        if first is None or track.packets[0].at < first.packet.at:
+            conducts[track], divergence = agents.infer(track)
+            if divergence and (first is None or divergence.packet.at <= first.packet.at):
+                first = divergence
+    return Explained(life, operations, conducts, first)
+
+
+class Source:
+    """The records of some inputs. Damage ends them quietly, and is left in `damage`."""
+
+    def __init__(self, paths: Sequence[StrPath], upgrade: int | None = None, reading: Reading = iter) -> None:
+        self._paths, self._upgrade, self._reading = paths, upgrade, reading
+        self.names = [str(path) for path in paths]
+        self.damage: DamagedCapture | None = None
+        self.packets = 0
+
+    def __iter__(self) -> Iterator[Record]:
+        try:
+            if self._upgrade is not None:
+                yield from upgrade_records(self._paths, self._upgrade)
+                return
+            capture = Capture(*self._paths)
+            self.names = capture.names
+            for batch in self._reading(capture):
+                yield from batch
+            self.packets = capture.packets
+        except DamagedCapture as damage:
+            self.damage = damage
+
+    def nothing_found(self) -> Exception:
+        return self.damage or no_traffic(self.names, self.packets)
+
+
+def replay(
+    *paths: StrPath,
+    upgrade: int | None = None,
+    reading: Reading = iter,
+    progress: Progress = lambda done, total: None,
+) -> Replay:
+    """Replay captures or strace logs, merged by time. Raises FlysharkError if there is nothing to replay.
+
+    A file that is cut short is replayed up to the cut, and the result has `damage`.
+    """
+    source = Source(paths, upgrade, reading)
+    result = replay_records(source, progress)
+    if not (result.coordinators or result.divergence):
+        raise source.nothing_found()
+    return result._replace(names=source.names, damage=source.damage)

@@ -1,0 +1,173 @@
+"""A capture, sorted by coordinator and by image."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from flyology_scapy.capture.events import (
+    Call,
+    Close,
+    Closing,
+    Descriptor,
+    Event,
+    Exit,
+    Hole,
+    Killer,
+    Return,
+    Running,
+    Spawn,
+    SpawnFailed,
+    Task,
+    authority_of,
+    decode_event,
+)
+from flyology_scapy.capture.records import IMAGE_MASK, Record, Recorder, recorder_of
+from flyology_scapy.protocol.frame import Authority, Frame, decode
+from flyology_scapy.protocol.payloads import Provision, decode_payload
+from flyology_scapy.protocol.wire import Kind, Sender
+from flyology_sim.hosts.journal import KIND_OFFSET
+
+_ACTIONS = {bytes, Spawn, SpawnFailed, Descriptor, Close, Call, Return}
+_HELLO = bytes([Kind.Hello])
+_decode_event = lru_cache(maxsize=1024)(decode_event)
+
+
+def frame_of(item: object) -> Frame | None:
+    if type(item) is not bytes:
+        return None
+    status, frame = decode(item)
+    return None if status else frame
+
+
+class Packet:
+    """A record. `order` counts within the capture, and `at` within its coordinator's packets.
+
+    An assumed packet stands for one that the recorder missed. It has `number` 0.
+    """
+
+    __slots__ = ("at", "file", "item", "number", "order", "sender", "time_ns", "track")
+
+    def __init__(
+        self, order: int, time_ns: int, file: int, number: int, sender: Sender, item: bytes | Event,
+        track: "Track",
+    ) -> None:  # fmt: skip
+        self.order, self.time_ns, self.file, self.number = order, time_ns, file, number
+        self.sender, self.item, self.track = sender, item, track
+        self.at = 0
+
+    @property
+    def frame(self) -> Frame | None:
+        return frame_of(self.item)
+
+    @property
+    def is_action(self) -> bool:
+        """Did the coordinator do this?"""
+        item = self.item
+        if type(item) is Exit:
+            return item.killer is Killer.Coordinator
+        if type(item) is Close and item.how is Closing.Process_Ended:
+            return False
+        return self.sender is Sender.Coordinator and type(item) in _ACTIONS
+
+    def assume(self, sender: Sender, item: bytes | Event) -> "Packet":
+        """An assumed packet of the same image, at this one's place."""
+        return Packet(self.order, self.time_ns, self.file, 0, sender, item, self.track)
+
+
+class Track:
+    """One image's packets. `number` counts images from 1, and is 0 for a coordinator's own events."""
+
+    __slots__ = ("authority", "channel", "has_holes", "has_tasks", "is_over", "number", "packets")
+
+    def __init__(self, channel: int) -> None:
+        self.channel = channel
+        self.number = 0
+        self.authority: Authority | None = None
+        self.packets: list[Packet] = []
+        self.has_holes = self.has_tasks = self.is_over = False
+
+    @property
+    def recorder(self) -> Recorder:
+        return recorder_of(self.channel)
+
+    @property
+    def executable(self) -> bytes:
+        first = self.packets[0].item
+        return first.executable if isinstance(first, Spawn | SpawnFailed) else b""
+
+    @property
+    def provision(self) -> Provision | None:
+        for packet in self.packets:
+            if packet.sender is Sender.Coordinator and (frame := packet.frame):
+                if frame.kind is Kind.Provision:
+                    provision = decode_payload(frame.kind, frame.payload)[1]
+                    return provision if isinstance(provision, Provision) else None
+        return None
+
+    def is_reused_by(self, item: bytes | Event) -> bool:
+        """Does another image begin here, as when a pid or a port comes round again?"""
+        if type(item) is bytes:
+            if not self.is_over or item[KIND_OFFSET : KIND_OFFSET + 1] != _HELLO:
+                return False
+            return (hello := frame_of(item)) is not None and hello.sequence == 1 and self._has_frames()
+        return isinstance(item, Spawn | SpawnFailed)
+
+    def add(self, packet: Packet) -> None:
+        item = packet.item
+        self.packets.append(packet)
+        if type(item) is bytes:
+            if self.authority is None and (frame := frame_of(item)):
+                self.authority = frame.authority
+        elif isinstance(item, Close | Exit):
+            self.is_over = True
+        elif isinstance(item, Spawn | SpawnFailed | Running):
+            self.authority = self.authority or authority_of(item)
+        else:
+            self.has_holes |= type(item) is Hole
+            self.has_tasks |= type(item) is Task
+
+    def _has_frames(self) -> bool:
+        return any(type(packet.item) is bytes for packet in self.packets)
+
+
+class Life:
+    """All that one coordinator id did in one process. It may have been shut down and initialized again."""
+
+    __slots__ = ("began_earlier", "own", "packets", "tracks")
+
+    def __init__(self, origin: int) -> None:
+        self.own = Track(origin)
+        self.tracks: list[Track] = []
+        self.packets: list[Packet] = []
+        self.began_earlier = False
+
+    @property
+    def is_fully_seen(self) -> bool:
+        """Does its recorder see every spawn, close and exit?"""
+        return self.own.recorder in (Recorder.Strace, Recorder.Model)
+
+
+def lives_in(records: Iterable[Record]) -> tuple[list[Life], list[Track]]:
+    """The coordinators, and the channels that never show an authority. `Life.packets` is left empty."""
+    tracks: list[Track] = []
+    current: dict[int, Track] = {}
+    lives: dict[tuple[int, int], Life] = {}
+
+    def life_of(channel: int, coordinator: int) -> Life:
+        key = channel & ~IMAGE_MASK, coordinator
+        return lives.get(key) or lives.setdefault(key, Life(key[0]))
+
+    for order, (time_ns, channel, sender, is_event, data, number, file) in enumerate(records):
+        item = _decode_event(data) if is_event else data
+        if item is None:
+            continue
+        track = current.get(channel)
+        if isinstance(item, Call | Return):
+            track = life_of(channel, item.coordinator).own
+        elif track is None or track.is_reused_by(item):
+            tracks.append(track := Track(channel))
+            track.number, current[channel] = len(tracks), track
+        track.add(Packet(order, time_ns, file, number or order + 1, sender, item, track))
+    for track in tracks:
+        if track.authority:
+            life_of(track.channel, track.authority.coordinator).tracks.append(track)
+    return list(lives.values()), [track for track in tracks if not track.authority]
