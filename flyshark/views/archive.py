@@ -62,7 +62,7 @@ class Archive:
         self.spool = Spool()
         self.starts = [0]  # the first order of each piece, then the number of records
         self._places: list[tuple[int, int]] = []
-        self.piece = lru_cache(_PIECES_CACHED)(self._restored)
+        self.piece = lru_cache(_PIECES_CACHED)(self.uncached_piece)
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -96,7 +96,7 @@ class Archive:
             del data
             yield dissected.batch
 
-    def _restored(self, number: int) -> Dissected:
+    def uncached_piece(self, number: int) -> Dissected:
         batch, facts, first_time_ns, notes = pickle.loads(self.spool.read(*self._places[number]))
         orders = np.arange(self.starts[number], self.starts[number + 1])
         return Dissected(Frames(batch), orders, facts, first_time_ns, notes, self._replies)

@@ -30,8 +30,12 @@ def summary_lines(dissected: Dissected) -> str:
     )
 
 
+def as_letters(data: bytes) -> str:
+    return data.translate(_DOTS).decode()
+
+
 def hex_dump(data: bytes) -> str:
-    digits, letters = data.hex(" "), data.translate(_DOTS).decode()
+    digits, letters = data.hex(" "), as_letters(data)
     lines = [
         f"{at:04x}  {digits[at * 3 : at * 3 + 47]:47}   {letters[at : at + 16]}\n"
         for at in range(0, len(data), 16)

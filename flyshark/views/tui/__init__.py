@@ -1,0 +1,1 @@
+"""The terminal UI. See docs/views.md."""
