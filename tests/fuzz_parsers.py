@@ -96,7 +96,9 @@ def main(target, corpus, *libfuzzer_flags):
         with suppress(FlysharkError):
             read(data)
 
-    flags = [f"-artifact_prefix={corpus}-", "-timeout=20", "-rss_limit_mb=1024", *libfuzzer_flags]
+    # Instrumented runs leak some kilobytes each, so the limit on all memory is loose, and on one block tight.
+    limits = ["-timeout=20", "-rss_limit_mb=8192", "-malloc_limit_mb=256"]
+    flags = [f"-artifact_prefix={corpus}-", *limits, *libfuzzer_flags]
     atheris.Setup([sys.argv[0], corpus, *flags], one_input)
     atheris.Fuzz()
 
