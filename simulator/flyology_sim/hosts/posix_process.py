@@ -29,7 +29,7 @@ def resolve_command(argv: Sequence[str | os.PathLike[str]]) -> list[str]:
     """A user's command with the exact path that a coordinator needs. A bare name is looked up on PATH."""
     if isinstance(argv, str) or not argv:
         raise FlysharkError("give the agent's command as a list of arguments")
-    name, *arguments = map(os.fspath, argv)
+    name, *arguments = (os.fspath(word) for word in argv)
     if path := shutil.which(name):
         return [os.path.join(os.getcwd(), path), *arguments]
     if os.sep not in name:

@@ -26,10 +26,10 @@ class _Interrupts:
         finally:
             self._users -= 1
             with suppress(ValueError):
-                for number in () if self._users else list(self._earlier):
-                    if signal.getsignal(number) == self._handle:
-                        signal.signal(number, self._earlier[number])
-                    del self._earlier[number]
+                for caught in () if self._users else list(self._earlier):
+                    if signal.getsignal(caught) == self._handle:
+                        signal.signal(caught, self._earlier[caught])
+                    del self._earlier[caught]
 
     @contextmanager
     def held(self) -> Iterator[None]:

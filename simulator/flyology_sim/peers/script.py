@@ -94,12 +94,15 @@ class Player:
             self.replies += [Reply(self._step, frame) for frame in self._stream.feed(data)]
             self.at_eof = not data or len(self.replies) >= MAXIMUM_REPLIES
 
+    def so_far(self) -> tuple[Reply, ...]:
+        """The replies already read, and last the start of a frame that has not ended, if there is one."""
+        rest = self._stream.pending
+        return (*self.replies, Reply(self._step, rest)) if rest else tuple(self.replies)
+
     def finish(self) -> tuple[Reply, ...]:
         """Every reply, and last the start of a frame that never ended, if there is one."""
         self.read()
-        if rest := self._stream.finish():
-            self.replies.append(Reply(self._step, rest))
-        return tuple(self.replies)
+        return self.so_far()
 
     async def _await(self, kind: Kind | None, deadline_ns: int) -> bool:
         while not self._closed:

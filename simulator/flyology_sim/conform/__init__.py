@@ -1,0 +1,1 @@
+"""Hold a real agent against the model: the oracle for any script, and the conformance suite."""
