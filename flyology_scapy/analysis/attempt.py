@@ -8,7 +8,7 @@ from flyology_scapy.analysis.channel import Breach
 from flyology_scapy.analysis.image import Image
 from flyology_scapy.analysis.promotion_verdict import PromotionJudge
 from flyology_scapy.analysis.results import ImageTask, Place, Transaction
-from flyology_scapy.analysis.verdict import Verdict, only
+from flyology_scapy.analysis.verdict import Verdict, how_it_ended, is_before_reaping, only
 from flyology_scapy.capture.events import Operation, Return
 from flyology_scapy.protocol.conversation import DONE, Position, State, positions_after
 from flyology_scapy.protocol.frame import Authority
@@ -48,6 +48,7 @@ class Attempt:
         if image.phase in PROMOTION_COMMITTED:
             judge = PromotionJudge(image, self.previous, continued)
             verdict = self._with_missing_previous(judge.verdict(), judge.outlived)
+            verdict = self._with_instant_death(verdict, phases_without_active)
         else:
             verdict = CandidateJudge(image, self.previous, continued, slot_poisoned).verdict(
                 phases_without_active
@@ -61,12 +62,29 @@ class Attempt:
             cause = (
                 "the previous image was killed in an earlier promotion, and the coordinator cannot drain it"
             )
-            return verdict._replace(phases=only(Phase.Rollback_Required), cause=cause, culprit=self.image)
+            phases = only(Phase.Rollback_Required)
+            if self.rollback is not Rollback.No:
+                phases, cause = phases | verdict.phases, f"unless this was a rollback, {cause}"
+            return verdict._replace(phases=phases, cause=cause, culprit=self.image)
         if self.previous_is_unseen:
             cause = "it was promoted, but if there was a previous image, no tap saw its drain"
             verdict = verdict._replace(phases=only(Phase.Completed, Phase.Rollback_Required), cause=cause)
             return verdict.warning(verdict.place, Breach(rules.HOLE, cause))
         return verdict
+
+    def _with_instant_death(self, verdict: Verdict, phases_without_active: frozenset[Phase]) -> Verdict:
+        """The promoted image died, and was let go, so soon that the first snapshot may have shown that."""
+        image = self.image
+        died, closed = image.exited or image.died, image.closed
+        if not (image.died and died and closed) or image.drains or Phase.Completed not in verdict.phases:
+            return verdict
+        if not (is_before_reaping(verdict.place, died) and is_before_reaping(died, closed)):
+            return verdict
+        phases = only(Phase.Rollback_Required) if self.previous else phases_without_active
+        if self.rollback is not Rollback.No:
+            phases |= {Phase.Failed, Phase.Rollback_Required}
+        cause = f"the promoted image {how_it_ended(image)} just as the promotion ended"
+        return verdict._replace(phases=verdict.phases | phases, cause=cause, culprit=image)
 
     def _across_holes(self, verdict: Verdict) -> Verdict:
         channel = self.image.channel
@@ -84,7 +102,7 @@ class Attempt:
 
     def _as_rollback(self, verdict: Verdict) -> Verdict:
         failing = verdict.phases & {Phase.Cancelled, Phase.Failed}
-        if self.rollback is Rollback.No or not failing:
+        if self.rollback is Rollback.No or not failing or Phase.Completed in verdict.phases:
             return verdict
         if self.rollback is Rollback.Maybe:
             cause = f"{verdict.cause}; if this was a rollback, any failure is Rollback_Required"

@@ -38,7 +38,7 @@ class _Known(NamedTuple):
 
 
 class BulkChecker:
-    """Feed batches, then `finish`. Repeated transactions appear in `repeats`, the rest in the checker's results."""
+    """Feed batches, then `finish`. Repeated transactions appear in `repeats`, others in the checker."""
 
     def __init__(self, checker: Checker) -> None:
         self.checker = checker

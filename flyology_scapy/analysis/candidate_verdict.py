@@ -8,11 +8,13 @@ from flyology_scapy.analysis.verdict import (
     after,
     death_of_active,
     how_it_ended,
+    is_before_reaping,
     is_prompt,
     may_have_died,
     only,
     refused,
     said,
+    send_may_have_failed,
     waiting_for,
 )
 from flyology_scapy.capture.records import Recorder
@@ -38,18 +40,24 @@ class CandidateJudge:
         own = self._own_verdict()
         image, previous = self.image, self.previous
         death = previous and death_of_active(previous, self.continued)
-        if not previous or not death or image.drains:
+        if not previous or not death or image.drains or not (previous.found_dead or not previous.sees_exits):
             return own
         # Each snapshot first looks for dead images, so a death before the operation returns overrides it.
-        place, is_certain = death
+        place, is_certain = max(previous.found_dead or death[0], image.first), death[1]
         returned = image.closed or image.exited or (own.place if own.phases <= TERMINAL else None)
-        if returned and returned < place:
+        reaped = max(returned, image.exited or returned) if returned else None
+        if reaped and reaped < place:
             return own
         if not is_certain:
             cause = "both images were let go: the active one died, or the coordinator ended with no shutdown"
             return own._replace(phases=own.phases | phases_without_active, cause=cause, culprit=previous)
         cause = f"the active image {how_it_ended(previous)}"
-        if image.died or image.state not in IDLE:
+        was_noticed = bool(returned and previous.closed and previous.closed < returned)
+        has_own_end = image.died or image.state not in IDLE or image.refusal or image.garbled_command
+        if not was_noticed and returned and is_before_reaping(place, returned) and own.phases <= TERMINAL:
+            cause = f"{own.cause}; and {cause} as the operation ended"
+            return own._replace(phases=own.phases | phases_without_active, cause=cause, culprit=previous)
+        if has_own_end:
             return own._replace(
                 phases=phases_without_active, cause=f"{own.cause}; and {cause}", culprit=previous
             )
@@ -77,6 +85,8 @@ class CandidateJudge:
             return Verdict(phases, cause, refusal.place, refusal.read_in, image)
         if image.phase is Phase.Cancelled:
             return self._cancelled()
+        if image.garbled_command and image.gone and image.state in IDLE:
+            return self._in_unknown_operation(self._trouble("the coordinator's command was damaged"))
         if image.died or image.failure or image.phase is Phase.Failed:
             return self._death()
         if image.orphaned:
@@ -119,7 +129,20 @@ class CandidateJudge:
         if image.failure:
             verdict = verdict._replace(place=image.sent.get(Kind.Failure_Message, verdict.place))
         during = next(phase for phase, _ in reversed(image.timeline) if phase is not Phase.Failed)
-        return verdict._replace(during=during, compensation=_PENDING if during is Phase.Canary else None)
+        verdict = verdict._replace(during=during, compensation=_PENDING if during is Phase.Canary else None)
+        if image.state in IDLE and send_may_have_failed(image):
+            verdict = self._in_unknown_operation(verdict)
+            if len(verdict.phases) > 1:
+                return verdict._replace(cause=f"{verdict.cause}, perhaps just as a command was sent to it")
+        return verdict
+
+    def _in_unknown_operation(self, verdict: Verdict) -> Verdict:
+        """An operation failed at its first step, and no record says which it was."""
+        image = self.image
+        phases = {Phase.Failed, Phase.Rollback_Required} if image.phase is Phase.Canary else {Phase.Failed}
+        if not self.continued:
+            phases.add(image.phase)  # a shutdown
+        return verdict._replace(phases=frozenset(phases))
 
     def _cancelled(self) -> Verdict:
         image = self.image
@@ -157,7 +180,7 @@ class CandidateJudge:
         if image.state in IDLE:
             return self._let_go_while_idle()
         waited = after(max(image.sent.values(), default=image.first), image.gone) if image.gone else ""
-        cause = f"the coordinator gave up on {waiting_for(image) or 'the candidate'}{waited}"
+        cause = f"the coordinator gave up waiting for {waiting_for(image) or 'the candidate'}{waited}"
         if may_have_died(image):
             cause += ", or the candidate died"
         if image.phase in (Phase.Starting, Phase.Provisioning):

@@ -168,6 +168,6 @@ def check_records(records: Iterable[Record]) -> Report:
 def no_traffic(names: list[str], packets: int) -> FlysharkError:
     inputs = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
     return FlysharkError(
-        f"{inputs}: no Flyology traffic in {packets:,} packets. Flyology talks over socketpairs, which tcpdump "
-        "cannot see: record it with 'flyshark trace' or 'flyshark tap'"
+        f"{inputs}: no Flyology traffic in {packets:,} packets. Flyology talks over socketpairs, which "
+        "tcpdump cannot see: record it with 'flyshark trace' or 'flyshark tap'"
     )

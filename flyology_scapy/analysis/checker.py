@@ -207,7 +207,7 @@ class Checker:
         self._forget(before, lineage)
 
     def _set_aside(self, lineage: Lineage) -> None:
-        """Its candidate ended unseen, or is about to prove that two upgrades overlap: judge it later, alone."""
+        """Its candidate ended unseen, or will prove that two upgrades overlap: judge it later, alone."""
         alone = lineage.split_off()
         image = alone.images[0]
         if self._images.get(image.id, (None,))[0] is image:

@@ -76,6 +76,8 @@ class Image:
     exit: Exit | None = None
     died: Place | None = None  # it ended, or hung up, of its own accord and with work unfinished
     died_in_operation = False
+    garbled_command: Place | None = None  # an operation began, and the capture cannot say which
+    lingers = False  # all was said about it, but the coordinator had not let go as its next upgrade began
     has_hole = False
     breaches_reported = 0
     _unread = 0
@@ -91,6 +93,7 @@ class Image:
         self.task_ends: dict[bytes, Place] = {}
         self.breaches: list[tuple[Place, Breach]] = []
         self._loss = _LossEvidence()
+        self._last_sent = [b"", b""]
 
     @property
     def generation(self) -> int:
@@ -108,6 +111,11 @@ class Image:
     def gone(self) -> Place | None:
         """The first sign that the image, or its channel, is no more."""
         return min(filter(None, (self.died, self.closed, self.exited)), default=None)
+
+    @property
+    def found_dead(self) -> Place | None:
+        """From when a snapshot would notice its end. Hanging up is not enough: the process must exit."""
+        return self.exited or (None if self.lingers else self.closed) if self.sees_exits else self.gone
 
     @property
     def is_over(self) -> bool:
@@ -136,8 +144,14 @@ class Image:
 
     def frame(self, place: Place, sender: Sender, data: bytes) -> Frame | None:
         channel, state, phase = self.channel, self.state, self.phase
+        positions = channel.positions
         frame, breach = channel.frame(sender, data)
         self.last = place
+        is_copy, self._last_sent[sender] = data == self._last_sent[sender], data
+        if breach and is_copy:  # it is no step of the conversation
+            channel.positions, channel.resumed = positions, False
+        elif breach and self.lingers and frame and frame.kind is Kind.Drain_Message:
+            breach = None if breach.rule is rules.UNEXPECTED_FRAME else breach  # each operation asks again
         if breach or self.breaches:
             self._note(place, breach)
             self._loss.frame(sender, frame, breach and breach.rule, channel)
@@ -152,7 +166,9 @@ class Image:
             self.sent.setdefault(frame.kind, place)
         if sender is Sender.Agent:
             self._reply(place, frame, breach, state, phase)
-        elif frame:
+        elif breach and state in IDLE and self.state is state and not is_copy:
+            self.garbled_command = self.garbled_command or place
+        elif frame and not is_copy:
             self._command(place, frame)
         return frame
 
@@ -173,7 +189,7 @@ class Image:
             case Close() if sender is Sender.Agent:
                 if not self.closed and self.state not in DONE:
                     self._die(place)
-            case Close() if self.closed is None:
+            case Close() if self.closed is None and event.how is not Closing.Half_Closed:
                 self.closed, self.orphaned = place, event.how is Closing.Process_Ended
                 self.unread_at_close = self._unread
             case Task() if event.name in self.tasks or len(self.tasks) < MAXIMUM_TASKS:
@@ -189,6 +205,9 @@ class Image:
                 self.spawned, self.executable, self.spawn_failure = place, event.executable, event.reason
         if not self.sent:
             self.state, self.phase = self.channel.positions[0]
+
+    def linger(self) -> None:
+        self.lingers, self.drains, self.unread_at_drain = True, (), None
 
     def assume_promotion_was_missed(self) -> None:
         """The next upgrade begins while this canary lives, so half a promotion was the whole of one."""
@@ -208,7 +227,7 @@ class Image:
     def excuse_losses(self, saw_handoffs: bool) -> None:
         """With the whole channel in view, take back an error that a hole in the capture explains."""
         for index, (place, breach) in enumerate(self.breaches):
-            if breach.rule in _SIGNS_OF_LOSS and (self.has_hole or self._loss.is_proven(self.channel)):
+            if breach.rule in _SIGNS_OF_LOSS and (self.has_hole or self._loss.is_proven(self)):
                 message = f"frames are missing here, since both peers carried on: {breach.message}"
             elif breach.rule is rules.HANDOFF_MISSING and self._handoff_is_untraced(saw_handoffs):
                 message = "the log shows no handoff of the listener: trace sendmsg too"
@@ -248,7 +267,8 @@ class Image:
                 self.refusal = None
                 if kind is Kind.Cancel_Message and refusal.read_in is Phase.Canary:
                     self.unready = refusal
-        if kind is Kind.Start_Canary_Message or (kind is Kind.Cancel_Message and self._was_admitted()):
+        revokes = kind is Kind.Cancel_Message and Kind.Compensation_Message not in self.sent
+        if kind is Kind.Start_Canary_Message or (revokes and self._was_admitted()):
             self.compensation = Compensation.Compensation_Pending
         elif kind is Kind.Promote_Message:
             self.compensation = Compensation.Not_Required
@@ -289,8 +309,8 @@ class Image:
 class _LossEvidence:
     """Whether a channel's errors are better explained by frames that the capture lacks.
 
-    A real peer hangs up at a sequence gap. So if the numbers skip, every frame still has a place in the table,
-    and the other peer carries on, then the skipped frames did arrive.
+    A real peer hangs up at a sequence gap. So if the numbers skip, every frame still has a place in the
+    table, and the other peer carries on, then the skipped frames did arrive.
     """
 
     first_sender: Sender | None = None
@@ -311,8 +331,10 @@ class _LossEvidence:
         if self.first_sender not in (None, sender) and frame.kind is not Kind.Failure_Message:
             self.carried_on |= frame.kind not in (Kind.Cancel_Message, Kind.Drain_Message)
 
-    def is_proven(self, channel: Channel) -> bool:
+    def is_proven(self, image: Image) -> bool:
+        channel = image.channel
         if self.refuted or channel.recorder is Recorder.Tcp:  # TCP's own numbers show its holes
             return False
-        carried_on = self.carried_on or channel.positions[0].state in DONE
+        left_in_peace = image.exit is None or (image.exit == Exit() and image.gone == image.exited)
+        carried_on = self.carried_on or (channel.positions[0].state in DONE and left_in_peace)
         return bool(self.gap_senders) and self.needed_skipping and carried_on

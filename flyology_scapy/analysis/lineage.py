@@ -37,6 +37,7 @@ class Lineage:
     active: Image | None = None
     attempt: Attempt | None = None
     bystanders: tuple[Image, ...] = ()
+    lingering: Image | None = None  # see Image.lingers; it may yet prove to be the active image
     retained: bool | None = False  # a previous executable; None where the capture began too late to tell
     retained_provision: bytes | None = None
     can_roll_back = False
@@ -55,7 +56,7 @@ class Lineage:
     @property
     def images(self) -> list[Image]:
         candidate = self.attempt and self.attempt.image
-        return [image for image in (candidate, self.active, *self.bystanders) if image]
+        return [image for image in (candidate, self.active, self.lingering, *self.bystanders) if image]
 
     def begin(self, authority: Authority, image: Image) -> None:
         """A new transaction. The one before it has been settled."""
@@ -106,7 +107,7 @@ class Lineage:
     def settle_if_shut_down(self) -> None:
         """When a promoted image has left in good order, nothing can change its transaction."""
         attempt = self.attempt
-        if attempt and _left_cleanly(attempt.image, alone=not attempt.previous):
+        if attempt and not self.lingering and _left_cleanly(attempt.image, alone=not attempt.previous):
             previous = attempt.previous
             if previous is None or _left_cleanly(previous, alone=False):
                 self._settle_attempt(attempt, continued=False)
@@ -146,9 +147,33 @@ class Lineage:
         self.bystanders = ()
         if self.active and (self.active.is_over or self.active.drains or not continued):
             self._release(self.active, continued)
-            self.active = None
+            self._drop_active(continued and not self.active.drains)
+        if not continued:
+            self.lingering = None
+
+    def _drop_active(self, may_linger: bool) -> None:
+        image, self.active = self.active, None
+        if not (image and may_linger) or image.channel.recorder is Recorder.Unknown:
+            return
+        if not image.closed or (image.sees_exits and not image.exited):  # poison closes a living image's lane
+            self.lingering = image
+            image.linger()
+
+    def _recall_lingering(self, attempt: Attempt) -> None:
+        """If the coordinator still held that image during this transaction, it was the active one."""
+        image, began = self.lingering, attempt.image.first
+        if image is None or attempt.previous:
+            self.lingering = None
+            return
+        ends = [place for place in (image.closed, image.exited) if place and (image.exited or place > began)]
+        if image.drains or (max(ends) > began if ends else image.sees_exits):
+            attempt.previous, attempt.rollback, self.active = image, Rollback.No, image
+            attempt.previous_is_phantom = False
+        if ends or attempt.previous or attempt.image.promoted:
+            self.lingering = None
 
     def _settle_attempt(self, attempt: Attempt, continued: bool) -> None:
+        self._recall_lingering(attempt)
         image, previous = attempt.image, attempt.previous
         self.attempt = None
         if image.provision and self.retained_provision not in (None, image.provision):
@@ -177,6 +202,9 @@ class Lineage:
         image, previous = attempt.image, attempt.previous
         if image.phase in PROMOTION_COMMITTED and previous:
             self.retained, self.retained_provision = True, previous.provision
+        elif previous and image.phase is Phase.Canary and Phase.Rollback_Required in verdict.phases:
+            if verdict.culprit is image:  # a Promote_Message may have been refused unseen
+                self.retained, self.retained_provision = self.retained or None, None
         elif Phase.Completed in verdict.phases and attempt.rollback is not Rollback.No:
             # A rollback that succeeds retains what it rolled back from, if any of that was still running.
             self.retained = True if self.has_retired else False if attempt.rollback is Rollback.Yes else None
@@ -207,11 +235,15 @@ class Lineage:
             drains_in_promotion = 1 if image.promoted else 0
             if len(previous.drains) > drains_in_promotion:
                 self._retire(previous, is_explained=drains_in_promotion > 0)
+                if not image.drains:  # a rollback retains the candidate, unless it has found it dead
+                    self.retired_provision = None
             if previous.orphaned:
                 self._report_orphan(previous)
             self.phantom_active = bool(previous.closed) and Kind.Drained_Message in previous.sent
-            self.phantom_active &= bool(image.died) and (previous.was_killed or previous.exit != Exit())
-            self.active = None
+            self.phantom_active &= bool(image.died) and (
+                previous.was_killed or previous.exit not in (None, Exit())
+            )
+            self._drop_active(continued and not self.has_retired)
 
     def _release(self, image: Image, continued: bool) -> None:
         """Account for an image that is part of no transaction any more."""
@@ -227,7 +259,7 @@ class Lineage:
         elif death and death[1]:
             self.can_roll_back = self.retained is not False
             message = f"the active image, generation {image.generation}, {how_it_ended(image)}"
-            if not had_error:
+            if not (had_error or image.lingers):
                 self._report(death[0], Breach(rules.ACTIVE_DIED, message), image.upgrade)
         elif image.gone and image.sees_exits:
             how = "was killed" if death else "was killed by the coordinator"
@@ -285,6 +317,8 @@ def _poisoned_its_slot(image: Image) -> bool:
         refusal.poisons for refusal in (image.refusal, image.unready) if refusal
     ):
         return True
+    if image.died and image.failure and image.drains and image.last_reply < image.drains[-1] < image.died:
+        return not (image.unread_at_drain or image.lingers)  # its last words were read, so this met the end
     # Its answer to a Failure_Message during readiness can meet a closed lane.
     return image.died is not None and image.state in (State.Failed_Unready, State.Failed_Revoking)
 

@@ -32,7 +32,7 @@ def upgrade_records(paths: Sequence[StrPath], upgrade: int) -> Iterator[Record]:
     transactions = collect(checking).transactions
     if not transactions:
         checking.require_whole()
-    yield from _records_of(transactions, Capture(*paths) if is_rereadable else kept)
+    yield from announced(_records_of(transactions, Capture(*paths) if is_rereadable else kept), transactions)
     if checking.damage:
         raise checking.damage
 
@@ -46,7 +46,6 @@ def belonging_to(transaction: Transaction, batch: Batch, orders: Ints) -> Mask:
 
 
 def _records_of(transactions: list[Transaction], batches: Iterable[Batch]) -> Iterator[Record]:
-    unannounced = {t.previous_channel: t.previous for t in transactions if t.previous}
     first_order = 0
     for batch in batches:
         orders = np.arange(first_order, first_order + len(batch))
@@ -54,9 +53,15 @@ def _records_of(transactions: list[Transaction], batches: Iterable[Batch]) -> It
         for each in transactions:
             if each.start.order <= orders[-1] and each.end.order >= first_order:
                 wanted |= belonging_to(each, batch, orders)
-        for record in batch.take(wanted):
-            if previous := unannounced.pop(record.channel, None):
-                running = event_record(record.time_ns, record.channel, Sender.Agent, Running(*previous))
-                yield running._replace(number=record.number, file=record.file)
-            yield record
+        yield from batch.take(wanted)
         first_order += len(batch)
+
+
+def announced(records: Iterable[Record], transactions: list[Transaction]) -> Iterator[Record]:
+    """With a Running event before the first record of each previous image."""
+    unannounced = {t.previous_channel: t.previous for t in transactions if t.previous}
+    for record in records:
+        if previous := unannounced.pop(record.channel, None):
+            running = event_record(record.time_ns, record.channel, Sender.Agent, Running(*previous))
+            yield running._replace(number=record.number, file=record.file)
+        yield record

@@ -11,6 +11,7 @@ from flyology_scapy.analysis.verdict import (
     Verdict,
     after,
     how_it_ended,
+    is_before_reaping,
     is_prompt,
     may_have_died,
     only,
@@ -49,7 +50,8 @@ class PromotionJudge:
 
     def _killed_after(self, previous: Image) -> bool:
         image = self.image
-        if image.drains or image.died or image.failure or image.orphaned or previous.was_killed:
+        was_asked = image.drains or image.garbled_command
+        if was_asked or image.died or image.failure or image.orphaned or previous.was_killed:
             return False
         return bool(previous.gone and image.gone and previous.gone < image.gone)
 
@@ -123,7 +125,8 @@ class PromotionJudge:
             when = "after it had drained" if answer else "before it had drained"
             return failed(f"{_PREVIOUS} {how_it_ended(previous)} {when}", previous.died)
         finished = (previous.exited or previous.closed) if previous.sees_exits else answer
-        in_time = answer and not (previous.unread_at_close or len(previous.drains) > 1 or previous.was_killed)
+        went_unread = previous.unread_at_close and not previous.has_error  # else it sent a frame too many
+        in_time = answer and not (went_unread or len(previous.drains) > 1 or previous.was_killed)
         if in_time and finished and not (asked_again and asked_again < finished):
             return None
         asked = previous.drains[0] if previous.drains else image.promoted or self.asked
@@ -143,19 +146,21 @@ class PromotionJudge:
         verdict = Verdict(only(Phase.Completed), "", place, Phase.Draining_Previous)
         if self.outlived:
             return verdict
-        if previous and image.died and image.died < (previous.closed or place):
+        dead, returned = image.died and image.found_dead, (previous and previous.closed) or place
+        if previous and dead and dead < returned:
             cause = f"the promoted image {how_it_ended(image)} while {_PREVIOUS} was draining"
-            return Verdict(_ROLLBACK, cause, image.died, Phase.Draining_Previous, image)
+            phases = _EITHER if is_before_reaping(dead, returned) else _ROLLBACK
+            return Verdict(phases, cause, dead, Phase.Draining_Previous, image)
         if previous and previous.drains and previous.closed and image.gone and self._killed_after(previous):
             if self.continued and not may_have_died(image):
                 cause = f"{_PREVIOUS} did not finish before the coordinator's deadline"
                 return verdict._replace(phases=_ROLLBACK, cause=cause, culprit=previous)
             was_slow = is_prompt(previous.drains[0], previous.closed) is False
             if was_slow and is_prompt(previous.closed, image.gone):
-                cause = f"both images were let go at once: {_PREVIOUS} drained past the deadline, or all ended here"
+                cause = f"both images were let go: {_PREVIOUS} drained too late, or the coordinator ended"
                 return verdict._replace(phases=_EITHER, cause=cause, culprit=previous)
         if self._drain_met_a_stale_reply():
-            cause = "a slow Acknowledgment may have missed the deadline: the image's later drain was given no time"
+            cause = "the Acknowledgment may have missed the deadline: the image's later drain got no time"
             return verdict._replace(phases=_EITHER, cause=cause, culprit=image)
         return verdict
 
@@ -167,8 +172,9 @@ class PromotionJudge:
         if not (image.drains and image.promoted and image.gone):
             return False
         cut_short = image.was_killed or image.state is State.Draining
-        was_slow = is_prompt(self.asked, image.promoted) is False
-        return cut_short and was_slow and bool(is_prompt(image.drains[0], image.gone))
+        is_unproven = image.state is State.Draining and image.channel.recorder is not Recorder.Strace
+        may_be_late = is_unproven or is_prompt(self.asked, image.promoted) is False
+        return cut_short and may_be_late and bool(is_prompt(image.drains[0], image.gone))
 
 
 def _may_have_left_unseen(previous: Image) -> bool:

@@ -62,7 +62,13 @@ class Rest(NamedTuple):
 
 def freeze(lineage: Lineage) -> Rest | None:
     """None while anything is under way, or anything unusual is still to be reported."""
-    if lineage.attempt or lineage.bystanders or lineage.starved_by or lineage.phantom_active:
+    if (
+        lineage.attempt
+        or lineage.bystanders
+        or lineage.lingering
+        or lineage.starved_by
+        or lineage.phantom_active
+    ):
         return None
     active, identity = None, b""
     if image := lineage.active:

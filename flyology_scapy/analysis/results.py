@@ -6,7 +6,7 @@ from flyology_scapy.analysis.rules import Rule, Severity
 from flyology_scapy.capture.events import Task
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import failure_text
-from flyology_scapy.protocol.policy import Phase
+from flyology_scapy.protocol.policy import TERMINAL, Phase
 from flyology_scapy.protocol.wire import Compensation
 from flyology_scapy.text import wire_text
 
@@ -82,4 +82,8 @@ class Transaction(NamedTuple):
         """Seconds spent in each phase that was left, or in which the outcome was decided."""
         ends = [place for _, place in self.timeline[1:]] + [self.decided]
         spans = zip(self.timeline, ends, strict=True)
-        return [(phase, end.seconds_since(began)) for (phase, began), end in spans if end > began]
+        return [
+            (phase, end.seconds_since(began))
+            for (phase, began), end in spans
+            if end > began and phase not in TERMINAL
+        ]

@@ -8,13 +8,14 @@ from flyology_scapy.analysis.image import Image, Refusal
 from flyology_scapy.analysis.results import Place
 from flyology_scapy.capture.events import Killer
 from flyology_scapy.protocol.conversation import State
-from flyology_scapy.protocol.payloads import failure_text
 from flyology_scapy.protocol.policy import Phase
-from flyology_scapy.protocol.wire import Compensation, Sender
+from flyology_scapy.protocol.wire import Compensation, Kind, Sender
 from flyology_scapy.text import shown
 
 # Two steps of one operation, with no wait between them, are closer than this even under strace.
 PROMPT_S = 0.05
+# The coordinator's reaper learns of an exit within this time. Until then, operations count on the dead image.
+REAPING_S = 0.0005
 
 _SIGNAL_NAMES = {int(member): member.name for member in signal.Signals}
 
@@ -42,6 +43,26 @@ def is_prompt(earlier: Place, later: Place) -> bool | None:
     return None if seconds is None else seconds < PROMPT_S
 
 
+def is_before_reaping(death: Place, later: Place) -> bool:
+    seconds = later.seconds_since(death)
+    return later < death or (seconds is not None and seconds < REAPING_S)
+
+
+def send_may_have_failed(image: Image) -> bool:
+    """No record shows a failed send. Its only trace is a lane closed before its image can have been reaped.
+
+    Polling for snapshots closes it nearly as soon, so the operator must also have been going on at once.
+    """
+    if not (image.died and image.closed) or image.orphaned:
+        return False
+    if image.closed < (image.exited or image.died):
+        return True
+    answered = image.sent.get(Kind.Ready_Message) or image.sent.get(Kind.Prepared_Message) or image.first
+    return bool(is_prompt(answered, image.died)) and is_before_reaping(
+        image.exited or image.died, image.closed
+    )
+
+
 def after(earlier: Place, later: Place) -> str:
     seconds = later.seconds_since(earlier)
     return "" if seconds is None else f" after {duration(seconds)}"
@@ -52,7 +73,9 @@ def duration(seconds: float) -> str:
 
 
 def said(image: Image) -> str:
-    return f'"{shown(failure_text(image.failure.payload))}"' if image.failure else ""
+    if image.failure is None:
+        return ""
+    return f'"{shown(image.failure.payload)}"' if image.failure.payload else "a failure with no text"
 
 
 def refused(image: Image, refusal: Refusal, who: str) -> str:
@@ -88,6 +111,12 @@ def death_of_active(image: Image, continued: bool) -> tuple[Place, bool] | None:
 
     A coordinator lets go of its active image only when it finds it dead, or when it is itself finished.
     """
+    if image.lingers and not (image.drains or image.orphaned):
+        return (
+            (image.gone, continued or image.gone != image.closed or not image.was_killed)
+            if image.gone
+            else None
+        )
     if image.drains or image.orphaned or image.state is State.Drained:
         return None
     if image.died or image.failure:

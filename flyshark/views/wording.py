@@ -42,7 +42,7 @@ def headline(
 
 def causes(transaction: Transaction) -> list[str]:
     lines = [transaction.cause] if transaction.cause else []
-    if transaction.failure and (said := printable(transaction.failure)) not in transaction.cause:
+    if transaction.failure_bytes and (said := shown(transaction.failure_bytes)) not in transaction.cause:
         lines.append(f'the agent reported "{said}"')
     return lines + [f"task {task_text(task)}" for task in transaction.blamed_tasks]
 
