@@ -33,7 +33,7 @@ def bundle() -> bytes:
 
 
 def install(folder: StrPath | None = None, *, colours: bool = True, tshark: StrPath = "tshark") -> list[Path]:
-    """Gives the files that now hold it. With a `folder`, only the plugin is written, and tshark is not needed."""
+    """Gives the files that now hold it. A `folder` gets only the plugin, and needs no tshark."""
     files = None if folder else _ask(tshark)
     plugin = _own(files.plugin if files else Path(folder or "", PLUGIN.name))
     _write(plugin, bundle())

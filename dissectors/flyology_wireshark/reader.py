@@ -81,7 +81,7 @@ def read_frames(
 
 def _frames(command: list[str], name: str, layers: Sequence[str]) -> Generator[WiresharkFrame, None, None]:
     with TemporaryDirectory() as home, TemporaryFile() as stderr:
-        # An installed copy of the plugin would win over ours, and the user's preferences would change answers.
+        # An installed plugin would win over ours, and the user's preferences would change the answers.
         environment = os.environ | dict.fromkeys(_PERSONAL_FOLDERS, home)
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, env=environment) as tshark:
             try:
