@@ -1,19 +1,21 @@
 """One transaction, laid out twice: packet by packet downwards, and to scale from left to right."""
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
-from flyology_scapy.analysis.results import Finding, ImageTask, Place
+from flyology_scapy.analysis.results import Finding, Place
 from flyology_scapy.analysis.verdict import duration
-from flyology_scapy.capture.events import Call, Descriptor, Exit, Return, Spawn, Task
+from flyology_scapy.capture.events import Call, Close, Descriptor, Exit, Return, Spawn, Task
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.protocol.wire import Sender
 from flyology_scapy.text import counted, shown
 from flyshark.views import wording
-from flyshark.views.report.excerpt import Excerpt, Life, Sighting
+from flyshark.views.excerpt import Excerpt, Life, Sighting
 from flyshark.views.report.packets import Packet, clipped
 from flyshark.views.timeline import describe
 
@@ -84,11 +86,11 @@ class Diagram:
     @cached_property
     def stages(self) -> list[Stage]:
         each = self.transaction
-        ends = [place for _, place in each.timeline[1:]] + [each.decided]
+        spent, ends = dict(each.timings), [place for _, place in each.timeline[1:]] + [each.decided]
         return [
-            Stage(phase, _took(end.seconds_since(began)), self._span(began, end, is_inclusive=False))
+            Stage(phase, _took(spent[phase]), self._span(began, end, is_inclusive=False))
             for (phase, began), end in zip(each.timeline, ends, strict=True)
-            if end > began
+            if phase in spent
         ]
 
     @cached_property
@@ -110,7 +112,7 @@ class Diagram:
                     life,
                     side,
                     lane=sum(line.side == side for line in lines),
-                    image=self._generation(life),
+                    image=self._excerpt.entry(life).image,
                     name=clipped(shown(task.name), LABEL_LENGTH),
                     ending=clipped(wording.task_ending(task), LABEL_LENGTH),
                     cause=ExitCause(task.cause).name if task.cause else "",
@@ -152,11 +154,8 @@ class Diagram:
     def _side(self, channel: int) -> str:
         return "candidate" if channel == self.transaction.channel else "previous"
 
-    def _generation(self, life: Life) -> int:
-        return (self.images[self._side(life.channel)] or self.transaction.authority).candidate
-
     def _is_blamed(self, life: Life) -> bool:
-        return ImageTask(self._generation(life), life.task) in self.transaction.blamed_tasks
+        return self._excerpt.entry(life) in self.transaction.blamed_tasks
 
     def _exit_of(self, side: str) -> Place | None:
         exits = (p for p in self._packets if isinstance(p.event, Exit))
@@ -175,24 +174,30 @@ class Diagram:
 
     def _rows(self) -> Iterator[Row]:
         sightings = [each for life in self._lives for each in (life.began, life.ended) if each]
-        sightings.sort(key=lambda each: (each.place, bool(each.task.cause)))
-        before: Packet | None = None
-        for packet in self._packets:
-            if before and (gap := self._gap(before.place, packet.place)):
-                yield Row(before.place, "gap", gap)
-            here = [each for each in sightings if each.place == packet.place]
-            is_task = isinstance(packet.event, Task)
-            yield self._row(packet)._replace(sighting=here[0] if here and is_task else None)
-            for each in [] if is_task else here:
-                yield Row(packet.place, "task", _task_text(each.task), self._side(each.channel), None, each)
-            before = packet
+        start = self.transaction.start.order
+        waiting = deque(sorted((each for each in sightings if each.place.order >= start), key=_by_time))
+        for packet, after in zip_longest(self._packets, self._packets[1:]):
+            row = self._row(packet)
+            if isinstance(packet.event, Task) and waiting and waiting[0].place == packet.place:
+                row = row._replace(sighting=waiting.popleft())
+            yield row
+            gap = self._gap(packet.place, after.place) if after else ""
+            while waiting and (after is None or waiting[0].place.order < after.place.order):
+                place, channel, task = sighting = waiting.popleft()
+                if gap and after and place.time_ns * 2 > packet.place.time_ns + after.place.time_ns:
+                    yield Row(packet.place, "gap", gap)
+                    gap = ""
+                if task.inferred:
+                    yield Row(packet.place, "task", _task_text(task), self._side(channel), None, sighting)
+            if gap:
+                yield Row(packet.place, "gap", gap)
 
     def _gap(self, before: Place, after: Place) -> str:
         low, high = self._excerpt.orders.searchsorted([before.order, after.order]).tolist()
         if high - low > 1:
             return f"{counted(high - low - 1, 'packet')} left out"
         seconds = after.seconds_since(before) or 0
-        return f"{duration(seconds)} pass" if seconds >= NOTABLE_WAIT_S else ""
+        return f"{duration(seconds)} later" if seconds >= NOTABLE_WAIT_S else ""
 
     def _row(self, packet: Packet) -> Row:
         record, event = packet.record, packet.event
@@ -208,9 +213,14 @@ class Diagram:
             shape = "arrow"
         else:
             shape = "arrow" if isinstance(event, Spawn | Descriptor) else "note"
-            text = f"{label} {text}" if label else packet.summary.info
+            text = text if isinstance(event, Close) else f"{label} {text.removesuffix(': Unknown')}"
+            text = text if label else packet.summary.info
         findings = self._findings.get(packet.place.order, ())
         return Row(packet.place, shape, clipped(text, LABEL_LENGTH), side, packet, None, findings)
+
+
+def _by_time(sighting: Sighting) -> tuple[Place, bool]:
+    return sighting.place, bool(sighting.task.cause)
 
 
 def _task_text(task: Task) -> str:

@@ -11,7 +11,7 @@ from flyology_scapy.analysis.results import Place
 from flyology_scapy.capture.events import Event
 from flyology_scapy.capture.records import Record
 from flyshark.views.archive import Archive
-from flyshark.views.report.excerpt import place_of
+from flyshark.views.excerpt import place_of
 
 BYTES_SHOWN = 48 + 2048  # the longest valid frame
 TEXT_SHOWN = 2200
@@ -36,7 +36,7 @@ class Packet(NamedTuple):
             ],
             "hex": data[:BYTES_SHOWN].hex(),
             "length": len(data),
-            "partner": self.partner,
+            "partner": None if self.partner is None else self.partner + 1,
         }
 
 

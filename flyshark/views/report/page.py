@@ -17,8 +17,9 @@ from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.text import counted, printable, shown
 from flyshark.views import wording
 from flyshark.views.archive import Archive
+from flyshark.views.excerpt import excerpts
+from flyshark.views.inference import Inference
 from flyshark.views.report.diagram import Diagram
-from flyshark.views.report.excerpt import excerpts
 from flyshark.views.report.packets import clipped, packets_at
 from flyshark.views.report.survey import Survey
 
@@ -50,6 +51,9 @@ def _page(archive: Archive, survey: Survey) -> str:
         excerpt: excerpt.drawn(findings).tolist()
         for excerpt in excerpts(archive, survey.transactions[:DRAWN])
     }
+    inference = Inference(archive)
+    for excerpt in drawn:
+        inference.complete(excerpt)
     in_diagrams = {order for orders in drawn.values() for order in orders}
     cited = {*findings, *(each.decided.order for each in survey.transactions)}
     packets = packets_at(archive, in_diagrams | cited)
@@ -73,7 +77,7 @@ def _page(archive: Archive, survey: Survey) -> str:
         findings_at=findings,
         anchored=set(),
         loose=[packets[order] for order in sorted(cited - in_diagrams)],
-        packets={order: packet.as_json() for order, packet in packets.items()},
+        packets={order + 1: packet.as_json() for order, packet in packets.items()},
         began=_date(archive.capture.first_time_ns),
         where=lambda place: wording.where(place, survey.names),
         wording=wording,

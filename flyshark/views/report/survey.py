@@ -32,15 +32,14 @@ class Survey:
         digest = Digest(self._noting(checking), LISTED)
         self.damage, self.headline, self.rule_counts = checking.damage, digest.headline, digest.rule_counts
 
-        leading = [self.headline] if isinstance(self.headline, Transaction) else []
         ranks = (
             self.examples.values(),
             (each for each in digest.transactions if each.troubled),
             self._remarked,
             digest.transactions,
         )
-        ranked = leading + [each for rank in ranks for each in sorted(rank, key=_BY_START)]
-        self.transactions = list(dict.fromkeys(ranked))[:LISTED]
+        ranked = dict.fromkeys(each for rank in ranks for each in sorted(rank, key=_BY_START))
+        self.transactions = sorted(ranked, key=self._is_headline, reverse=True)[:LISTED]
 
         seen: Counter[int] = Counter()
         findings = dict.fromkeys(self.first_findings.values())
@@ -49,6 +48,12 @@ class Survey:
             if seen[finding.severity] <= FINDINGS_LISTED:
                 findings[finding] = None
         self.findings = sorted(findings, key=attrgetter("place"))
+
+    def _is_headline(self, each: Transaction) -> bool:
+        first = self.headline
+        if isinstance(first, Finding):
+            return first.upgrade == each.authority.upgrade and each.start <= first.place <= each.end
+        return each == first
 
     def _noting(self, results: Iterable[Settled]) -> Iterator[Settled]:
         for settled in results:

@@ -2,9 +2,10 @@
 
 import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
 from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
@@ -74,6 +75,7 @@ class Help(ModalScreen[None]):
 
 
 class Viewer(App[None]):
+    TITLE = "flyshark view"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "Packets Listing"
@@ -82,7 +84,7 @@ class Viewer(App[None]):
         Binding("q,ctrl+c", "quit"),
         Binding("question_mark,f1", "help"),
         Binding("slash", "filter"),
-        Binding("escape", "back"),
+        Binding("escape", "widen"),
         Binding("f", "follow"),
         Binding("n", "next(1)"),
         Binding("N", "next(-1)"),
@@ -130,7 +132,7 @@ class Viewer(App[None]):
     def look_in(self) -> None:
         """Show what the threads have done since the last time."""
         session, selection = self.session, self.packets.selection
-        flags = (session.done.is_set(), selection.done.is_set(), session.inferred is None)
+        flags = (session.done.is_set(), selection.done.is_set())
         if self._seen == (seen := (selection, selection.examined, len(session.archive), *flags)):
             return
         self._seen = seen
@@ -150,7 +152,7 @@ class Viewer(App[None]):
             click = Style(meta={"@click": f"app.page({number})"} if page is not self.page else None)
             tabs.append(f" {number + 1} {type(page).__name__}{count} ", style + click)
         self.labels["tabs"].update(tabs)
-        status = counted(len(self.session.archive), "row")
+        status = counted(len(self.session.archive), "record")
         if not selection.is_everything:
             status = (
                 f"{len(selection):,} of {len(self.session.archive):,}{'…' * (not selection.done.is_set())}"
@@ -182,7 +184,7 @@ class Viewer(App[None]):
         self.page.listing.focus()
         self._show_state()
 
-    def action_back(self) -> None:
+    def action_widen(self) -> None:
         selection = self.packets.selection
         if self.page is self.packets and not self.input.has_focus:
             self._select(None, None)
@@ -288,7 +290,7 @@ class Viewer(App[None]):
                 self._go_to(partner)
 
 
-def _next(places: Sequence[int], here: int, by: int) -> int | None:
+def _next(places: NDArray[np.integer], here: int, by: int) -> int | None:
     """It wraps around."""
     at = bisect_right(places, here) if by > 0 else bisect_left(places, here) - 1
     return int(places[at % len(places)]) if len(places) else None

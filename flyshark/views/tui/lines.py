@@ -25,7 +25,7 @@ TASKS_LISTED = 200
 
 KEYS = {
     "Move": [
-        ("↑ ↓ PgUp PgDn Home End", "in a list or the tree; also j and k"),
+        ("↑ ↓", "a line; also j, k, PgUp, PgDn, Home and End. ← → pan"),
         ("Tab", "between the list, the fields and the bytes"),
         ("1 2 3", "packets, transactions, findings"),
         ("Enter", "follow a transaction, or go to a finding's packet"),
@@ -92,8 +92,8 @@ def packet(
     if width >= WIDE:
         ends = f"{line.source:>14} → {line.destination:14} {line.length:4}"
     else:
-        is_down = line.source.startswith("coordinator")
-        ends = f"{'→ ' + line.destination if is_down else '← ' + line.source:10}"
+        is_outward = line.source.startswith("coordinator")
+        ends = f"{'→ ' + line.destination if is_outward else '← ' + line.source:10}"
     colour = SEVERITY_COLOURS[severity] if severity else ""
     word, space, rest = line.info.partition(" ")
     return Text.assemble(

@@ -1,15 +1,22 @@
 """The three pages: each a list, and below it the line under the cursor in full."""
 
+import asyncio
+
 import numpy as np
 from rich.text import Text
+from textual import work
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import Static, Tree
 
 from flyology_scapy.analysis.dissection import Detail, details, summaries
+from flyology_scapy.analysis.results import Transaction
+from flyology_scapy.capture.batch import Ints
 from flyshark.views.tui import lines
 from flyshark.views.tui.session import Selection, Session
 from flyshark.views.tui.widgets import Fields, Hex, Listing
+
+_LINGER_S = 0.1  # a transaction that the cursor only passes over is not replayed
 
 
 class Page(Vertical):
@@ -45,6 +52,8 @@ class Page(Vertical):
 
 
 class Transactions(Page):
+    _shown: tuple[Transaction, bool] | None = None
+
     def heading(self) -> str:
         return lines.TRANSACTION_HEADING
 
@@ -55,12 +64,23 @@ class Transactions(Page):
         return len(self.session.transactions)
 
     def show_current(self) -> None:
-        if self.listing.count:
-            each, session = self.session.transactions[self.listing.cursor], self.session
-            self.text.update(lines.transaction_details(each, session.names, session.inferred_tasks(each)))
+        session = self.session
+        each = session.transactions[self.listing.cursor] if self.listing.count else None
+        if each and self._shown != (shown := (each, session.done.is_set())):
+            self._shown = shown
+            self.text.update(lines.transaction_details(each, session.names, ()))
+            self.workers.cancel_node(self)
+            if session.done.is_set() and not each.tasks:
+                self._infer(each)
 
-    def troubled(self) -> list[int]:
-        return np.flatnonzero(self.session.transactions.index[:, 4]).tolist()
+    @work
+    async def _infer(self, each: Transaction) -> None:
+        await asyncio.sleep(_LINGER_S)
+        tasks = await asyncio.to_thread(self.session.inferred_tasks, each)
+        self.text.update(lines.transaction_details(each, self.session.names, tasks))
+
+    def troubled(self) -> Ints:
+        return np.flatnonzero(self.session.transactions.index[:, 4])
 
 
 class Findings(Page):

@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
 from threading import Event, Thread
 from typing import TYPE_CHECKING
 
@@ -11,15 +12,17 @@ import numpy as np
 from flyology_scapy.analysis.check import Settled
 from flyology_scapy.analysis.digest import Digest
 from flyology_scapy.analysis.narrow import belonging_to
-from flyology_scapy.analysis.results import Finding, Transaction
+from flyology_scapy.analysis.results import Finding, ImageTask, Transaction
 from flyology_scapy.capture.records import IMAGE_MASK
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath
 from flyshark.views.archive import Archive
+from flyshark.views.excerpt import excerpts
 from flyshark.views.tui.shelf import Shelf
 
 if TYPE_CHECKING:
     from flyology_scapy.analysis.filters import DisplayFilter
+    from flyshark.views.inference import Inference
 
 _POLL_S = 0.05
 
@@ -49,11 +52,6 @@ class Session:
         # A daemon, since it may be waiting on a pipe when the user quits.
         Thread(target=self._read, daemon=True).start()
 
-    inferred = None
-
-    def inferred_tasks(self, each):
-        return []
-
     def close(self) -> None:
         self.is_closed = True
         self.proceed.set()
@@ -76,6 +74,18 @@ class Session:
             if len(rows := np.flatnonzero(fits)):
                 return self.transactions.item(index[rows[-1]])
         return None
+
+    def inferred_tasks(self, transaction: Transaction) -> list[ImageTask]:
+        """Slow enough for a thread."""
+        (excerpt,) = excerpts(self.archive, [transaction], since=transaction.start.order)
+        self._inference.complete(excerpt)
+        return list(map(excerpt.entry, excerpt.lives.values()))
+
+    @cached_property
+    def _inference(self) -> "Inference":
+        from flyshark.views.inference import Inference
+
+        return Inference(self.archive)
 
     def _read(self) -> None:
         try:

@@ -77,7 +77,10 @@ class Listing(Lines):
         if not top <= position < top + self._rows:
             nearest = min(position, max(top, position - self._rows + 1))
             self.scroll_to(
-                y=position - self._rows // 2 if centred else nearest, animate=False, immediate=True
+                y=position - self._rows // 2 if centred else nearest,
+                animate=False,
+                immediate=True,
+                force=True,
             )
         self.refresh()
         self.post_message(self.Moved())

@@ -1,4 +1,4 @@
-"""The records and task events of the transactions that a report draws."""
+"""The records and task events of the transactions that a view draws."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from flyology_scapy.analysis.dissection import Dissected
 from flyology_scapy.analysis.narrow import belonging_to
-from flyology_scapy.analysis.results import Place, Transaction
+from flyology_scapy.analysis.results import ImageTask, Place, Transaction
 from flyology_scapy.capture.batch import Ints, Mask
 from flyology_scapy.capture.events import EventType, Task
 from flyology_scapy.capture.records import IMAGE_MASK
@@ -69,6 +69,11 @@ class Excerpt:
             began = (self.lives[key].began if key in self.lives else None) if task.cause else sighting
             self.lives[key] = Life(channel, task, began, sighting if task.cause else None)
 
+    def entry(self, life: Life) -> ImageTask:
+        each = self.transaction
+        image = each.previous if each.previous and life.channel != each.channel else each.authority
+        return ImageTask(image.candidate, life.task)
+
     def drawn(self, troubles: Iterable[int]) -> Ints:
         """The orders to draw: all of them, or both ends and what lies around each trouble."""
         count = len(self.orders)
@@ -80,9 +85,10 @@ class Excerpt:
         return self.orders[kept]
 
 
-def excerpts(archive: Archive, transactions: Sequence[Transaction]) -> list[Excerpt]:
+def excerpts(archive: Archive, transactions: Sequence[Transaction], since: int = 0) -> list[Excerpt]:
+    """Tasks that were created before the order `since` may be missed."""
     found = list(map(Excerpt, transactions))
-    for piece in archive.pieces(0, max((each.end.order + 1 for each in transactions), default=-1)):
+    for piece in archive.pieces(since - 1, max((each.end.order + 1 for each in transactions), default=-1)):
         for excerpt in found:
             excerpt.read(piece)
     return found
