@@ -10,6 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from flyology_scapy.capture.events import Carried, Close, Descriptor, Exit, Spawn, Task
+from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.payloads import Provision, decode_payload, encode_payload
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.protocol.wire import HEADER_LENGTH, Compensation, Kind, Sender
@@ -28,6 +29,7 @@ from flyology_sim.images import (
 )
 from flyology_sim.kernel.core import NS_PER_S
 from flyology_sim.peers.script import drive_agent
+from flyology_sim.replay.damage import damages
 from flyology_sim.replay.findings import Divergence, Moment, Note
 from flyology_sim.replay.tracks import Packet, Track
 
@@ -163,7 +165,7 @@ class _Hearing:
         with VirtualHost() as host:
             host.kernel.run(drive_agent(host, image, self.track.authority, steps, linger_s=3 * STEP_S))
         began_ns = host.journal.entries[0][0]
-        for time_ns, _, sender, item in host.journal.entries:
+        for time_ns, _, sender, item in host.journal.framed():
             if sender is Sender.Coordinator and type(item) is Close:
                 return
             if sender is Sender.Agent:
@@ -236,28 +238,42 @@ class Agents:
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], Conduct] = {}
 
-    def infer(self, track: Track) -> tuple[Conduct, Divergence | None]:
+    def infer(self, track: Track, may_be_damaged: bool = False) -> tuple[Conduct, Divergence | None]:
         if type(track.packets[0].item) is not Spawn:
             return Conduct(Image(missing=True)), None
         shape = _shape(track)
         if conduct := self._known.get(shape):
             return conduct, None
-        conduct, divergence = _search(_Hearing(track))
+        conduct, divergence = _search(hearing := _Hearing(track))
+        if divergence and may_be_damaged:
+            return _search_damaged(hearing, divergence) or (conduct, divergence)
         if divergence is None and len(self._known) < _MAXIMUM_SHAPES:
             self._known[shape] = conduct
         return conduct, divergence
 
 
-def _search(hearing: _Hearing) -> tuple[Conduct, Divergence | None]:
+def _search(hearing: _Hearing, *damage: WireFault) -> tuple[Conduct, Divergence | None]:
     said = [hearing.track.packets[index].item for index, _ in hearing.said]
     if len(said) == 1 and type(said[0]) is Exit and not said[0].signal:  # it ended before its agent ran
         return Conduct(Image(script=(Quit(said[0].code),))), None
     best: tuple[Conduct, Divergence] | None = None
     for image, read in hearing.guesses():
-        conduct, divergence = hearing.test(image, read)
+        conduct, divergence = hearing.test(image._replace(faults=(*image.faults, *damage)), read)
         if divergence is None:
             return conduct, None
         if best is None or divergence.packet.at > best[1].packet.at:
             best = conduct, divergence
     assert best
     return best
+
+
+def _search_damaged(hearing: _Hearing, divergence: Divergence) -> tuple[Conduct, None] | None:
+    packet, meant = divergence.packet, divergence.expected
+    said = (each for each in hearing.track.packets if each.sender is Sender.Agent and each.at < packet.at)
+    earlier = [each.item for each in said if type(each.item) is bytes]
+    recorded = packet.item if type(packet.item) is bytes else b""
+    for fault in damages(meant if type(meant) is bytes else None, earlier, recorded):
+        conduct, left = _search(hearing, fault)
+        if left is None:
+            return conduct, None
+    return None

@@ -4,9 +4,10 @@ from enum import Enum
 from typing import NamedTuple
 
 from flyology_scapy.capture.events import Event
-from flyology_scapy.protocol.wire import Sender
+from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.hosts.journal import Item
-from flyology_sim.replay.tracks import Packet
+from flyology_sim.images import Fault
+from flyology_sim.replay.tracks import Packet, Track
 
 
 class Cause(Enum):
@@ -20,6 +21,23 @@ class Cause(Enum):
     Initialized = "a coordinator is initialized"
     Finalized = "the coordinator is finalized with no Shutdown"
     Unseen_Upgrades = "upgrade ids are skipped: the recorder missed those attempts"
+
+
+class Incident(NamedTuple):
+    """A cause or a fault that an operation met, and how far its image had been read and written by then.
+
+    With neither, the coordinator met the image's end. `kind` is that of a frame that could not be sent.
+    `is_first` says that the operation had not yet done anything.
+    """
+
+    cause: Cause | None
+    fault: Fault | None
+    track: Track
+    frames_read: int
+    frames_sent: int
+    kind: Kind | None
+    time_ns: int
+    is_first: bool
 
 
 class Moment(NamedTuple):

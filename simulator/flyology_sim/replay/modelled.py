@@ -17,6 +17,7 @@ from flyology_scapy.protocol.policy import TERMINAL, Phase
 from flyology_sim.hosts.journal import Fact, Fired, Transition
 from flyology_sim.replay.agents import Agents, Conduct
 from flyology_sim.replay.completion import complete
+from flyology_sim.replay.damage import damageable_tracks
 from flyology_sim.replay.findings import Cause, Divergence, Moment
 from flyology_sim.replay.operations import Inferred, infer_operations
 from flyology_sim.replay.tracks import Life, Packet, Track, lives_in
@@ -38,6 +39,15 @@ class InferredTask(NamedTuple):
     last: Task
 
 
+class Outcome(NamedTuple):
+    """How the model ends a transaction. `began_earlier` is for one that began before the capture."""
+
+    authority: Authority
+    possible_phases: tuple[Phase, ...]
+    image: int
+    began_earlier: bool
+
+
 class Explained(NamedTuple):
     """One coordinator's part of a replay."""
 
@@ -45,6 +55,10 @@ class Explained(NamedTuple):
     operations: list[Inferred]
     conducts: dict[Track, Conduct]
     divergence: Divergence | None
+
+    def has_passed(self, operation: Inferred) -> bool:
+        """Did it end before any divergence?"""
+        return self.divergence is None or operation.end <= self.divergence.packet.at
 
     def moments(self) -> Iterator[tuple[int, Moment]]:
         """Each with its place in the capture, up to the divergence."""
@@ -108,17 +122,19 @@ class Replay(NamedTuple):
                         images[image][name] = task._replace(ended_ns=time_ns)
         return [task for tasks in images.values() for task in tasks.values()]
 
-    def outcomes(self) -> list[tuple[Authority, Phase]]:
+    def outcomes(self) -> list[Outcome]:
         """Each transaction's first terminal phase after an operation, else the phase it was left in."""
-        outcomes: list[tuple[Authority, Phase]] = []
+        outcomes: list[Outcome] = []
         for coordinator in self.coordinators:
-            begun = len(outcomes)
-            for operation in coordinator.operations:
+            for operation in filter(coordinator.has_passed, coordinator.operations):
                 authority, phase = operation.snapshot.authority, operation.snapshot.phase
-                if operation.image:
-                    outcomes.append((authority, phase))
-                elif len(outcomes) > begun and outcomes[-1][1] not in TERMINAL and phase is not Phase.Stable:
-                    outcomes[-1] = outcomes[-1][0], phase
+                phases = (Phase.Cancelled, Phase.Failed) if operation.is_uncertain else (phase,)
+                if image := operation.image:
+                    is_assumed = not any(p.number for p in image.packets if p.at < operation.end)
+                    outcomes.append(Outcome(authority, phases, image.number, is_assumed))
+                elif outcomes and outcomes[-1].authority == authority:
+                    if outcomes[-1].possible_phases[0] not in TERMINAL and phase is not Phase.Stable:
+                        outcomes[-1] = outcomes[-1]._replace(possible_phases=phases)
         return outcomes
 
 
@@ -140,11 +156,22 @@ def replay_records(records: Iterable[Record], progress: Progress = lambda done, 
 
 
 def _explain(life: Life, agents: Agents, advance: Callable[[int], object]) -> Explained:
-    operations, first = infer_operations(life, advance)
+    """Damage on the wire is believed only if it accounts for all that follows."""
+    explained = _follow(life, agents, frozenset(), advance)
+    if explained.divergence and (damageable := damageable_tracks(life)):
+        damaged = _follow(life, agents, damageable, lambda packets: None)
+        return explained if damaged.divergence else damaged
+    return explained
+
+
+def _follow(
+    life: Life, agents: Agents, damageable: frozenset[Track], advance: Callable[[int], object]
+) -> Explained:
+    operations, first = infer_operations(life, damageable, advance)
     conducts = {}
     for track in life.tracks:
         if first is None or track.packets[0].at < first.packet.at:
-            conducts[track], divergence = agents.infer(track)
+            conducts[track], divergence = agents.infer(track, track in damageable)
             if divergence and (first is None or divergence.packet.at <= first.packet.at):
                 first = divergence
     return Explained(life, operations, conducts, first)

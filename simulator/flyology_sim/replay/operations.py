@@ -11,21 +11,30 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple, TypeVar
 
-from flyology_scapy.capture.events import Call, Operation, Return, Spawn, SpawnFailed, authority_of
+from flyology_scapy.capture.events import (
+    Call,
+    Close,
+    Closing,
+    Operation,
+    Return,
+    Spawn,
+    SpawnFailed,
+    authority_of,
+)
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import Provision
-from flyology_scapy.protocol.wire import U64_MAX, Kind, Sender
-from flyology_sim.exceptions import AdaError, StaleAuthority
+from flyology_scapy.protocol.wire import Kind, Sender
+from flyology_sim.exceptions import AdaError, OperationCancelled, StaleAuthority
 from flyology_sim.images import Image
 from flyology_sim.kernel.core import Work
 from flyology_sim.peers.channel import Channel
 from flyology_sim.peers.coordinator import Coordinator, Snapshot
 from flyology_sim.peers.slot import Slot
-from flyology_sim.replay.findings import Cause, Divergence, Note
+from flyology_sim.replay.damage import frames_from
+from flyology_sim.replay.findings import Cause, Divergence, Incident, Note
 from flyology_sim.replay.recorded_host import (
     CaptureEnded,
     ChosenToken,
-    Incident,
     Mismatch,
     RecordedHost,
     RecordedProcess,
@@ -68,7 +77,13 @@ class Inferred(NamedTuple):
     first: Authority | None
     skips: bool
     is_finished: bool
+    is_stale: bool
+    is_uncertain: bool  # nothing tells a deadline from a token
+    retains_unseen: bool  # it rolls back to an image from before the capture
+    at: int
+    end: int
     began_ns: int
+    ended_ns: int
     notes: list[Note]
 
 
@@ -105,6 +120,9 @@ class _Coordinator(Coordinator):
     def has_retained(self) -> bool:
         return self._retained is not None
 
+    def poison_free_slot(self) -> None:
+        self._slots[self._has_active and self._active is self._slots[0]]._control_poisoned = True
+
     def swap_slots(self) -> None:
         self._slots = self._slots[1], self._slots[0]
 
@@ -125,8 +143,8 @@ def _finish(work: Work[T]) -> T:
 
 
 class _Search:
-    def __init__(self, life: Life) -> None:
-        self.host = RecordedHost(life)
+    def __init__(self, life: Life, damageable: frozenset[Track]) -> None:
+        self.host = RecordedHost(life, damageable)
         self.coordinator: _Coordinator | None = None
         self.is_past_known = not life.began_earlier and life.is_fully_seen
         self.furthest: Divergence | None = None
@@ -136,7 +154,7 @@ class _Search:
         host, ties = self.host, count()
         saved = self.coordinator.save() if self.coordinator else []
         saved += [(host, name, getattr(host, name)) for name in host.STATE]
-        saved += [(self, "coordinator", self.coordinator), (self, "is_past_known", self.is_past_known)]
+        saved.append((self, "coordinator", self.coordinator))
         progress, is_fresh = host.progress, True
         queue: list[tuple[int, int, Doing, tuple[int, ...]]] = [
             (0, next(ties), do, ()) for do in self._doings()
@@ -176,17 +194,29 @@ class _Search:
         frame = action.frame
         return _BY_FIRST_FRAME.get(frame.kind, _ANY) if frame else _ANY
 
+    def last_look(self) -> Inferred | None:
+        """A snapshot after the last action, if it finds an image dead."""
+        packets = self.host.life.packets
+        if any(
+            packet.item == Close(Closing.Process_Ended) for packet in packets if type(packet.item) is Close
+        ):
+            return None
+        self.host.begin(())
+        inferred = self._attempt("snapshot")
+        return inferred if inferred and inferred.incidents else None
+
     def _attempt(self, do: Doing) -> Inferred | None:
-        host, action = self.host, self.host.action
-        assert action
-        call = action.item if type(action.item) is Call else None
+        host, at = self.host, self.host.limit
+        began_ns, item = host.time_ns, host.action.item if host.action else None
+        call = item if type(item) is Call else None
         start = host.upcoming_start() if do in (*STARTS, "rollback") else None
-        wanted = start.track.authority if start else None
-        first = self._initialize(authority_of(call) if call else wanted, do)
+        image = start.track if start else None
+        first = self._initialize(do, call, image)
         coordinator = self.coordinator
         if coordinator is None:
             return None
-        skips = self._suppose_past(coordinator, do, start.track if start else None)
+        retains_unseen = self._suppose_past(coordinator, do, image, is_new=bool(first))
+        skips = self._skip_ids(coordinator, image)
         operation = OPERATIONS.get(do, Operation.Snapshot)
         if call:
             host.take()
@@ -195,16 +225,9 @@ class _Search:
             host.note(Cause.Finalized)
         else:
             host.note(Call(*coordinator.authority, operation))
-        error, is_finished = None, True
-        try:
-            try:
-                _finish(self._work(coordinator, do, start.track if start else None, is_called=bool(call)))
-            except AdaError as raised:
-                error = raised.with_traceback(None)
-            if call:
-                _finish(coordinator.snapshot())
-        except CaptureEnded:
-            is_finished = False
+        ending = host.action.item if call and host.action else None
+        refusal = ending.exception_name.decode("latin-1") if type(ending) is Return else ""
+        error, is_finished = self._run(coordinator, do, image, refusal, is_called=bool(call))
         host.is_peeking = True
         seen = _finish(coordinator.snapshot())
         name, message = (error.name.encode(), error.message) if error else (b"", b"")
@@ -216,74 +239,84 @@ class _Search:
             return None
         elif is_finished and do != "finalize":
             host.note(returned)
-        return Inferred(
-            do,
-            seen,
-            error,
-            host.spawned,
-            host.incidents,
-            first,
-            skips,
-            is_finished,
-            action.time_ns,
-            host.notes,
+        is_uncertain = (
+            do == "start_upgrade" and not call and bool(host.incidents) and host.blur_interruptions()
         )
+        return Inferred(
+            do, seen, error, host.spawned, host.incidents, first, skips, is_finished,
+            refusal == StaleAuthority.name, is_uncertain, retains_unseen, at, host.position, began_ns,
+            host.time_ns, host.notes,
+        )  # fmt: skip
 
-    def _work(
-        self, coordinator: _Coordinator, do: Doing, image: Track | None, is_called: bool
-    ) -> Work[object]:
-        host = self.host
-        if do == "finalize":
-            return coordinator.finalize()
-        if do == "snapshot":
-            return coordinator.snapshot()
-        ending = host.action.item if is_called and host.action else None
-        stale = type(ending) is Return and ending.exception_name == StaleAuthority.name.encode()
+    def _run(
+        self, coordinator: _Coordinator, do: Doing, image: Track | None, refusal: str, is_called: bool
+    ) -> tuple[AdaError | None, bool]:
+        """What the operation raises, and whether it ends within the capture."""
+        error, token = None, ChosenToken(self.host)
         provision = (image.provision if image else None) or Provision()
-        if is_called and type(ending) is Return and ending.exception_name.endswith(b"CANCELLED"):
-            (token := ChosenToken(host)).at_ns = 0
-        else:
-            token = ChosenToken(host)
-        return operate(coordinator, Step(do, stale=stale), _IMAGE, provision, token)
+        if refusal == OperationCancelled.name:
+            token.request()
+        try:
+            try:
+                if do == "finalize":
+                    _finish(coordinator.finalize())
+                _finish(
+                    operate(
+                        coordinator, Step(do, stale=refusal == StaleAuthority.name), _IMAGE, provision, token
+                    )
+                )
+            except AdaError as raised:
+                error = AdaError(raised.message, raised.name)  # with no traceback to keep
+            if is_called or do == "snapshot":
+                _finish(coordinator.snapshot())
+        except CaptureEnded:
+            return error, False
+        return error, True
 
-    def _initialize(self, first: Authority | None, do: Doing) -> Authority | None:
-        """A process may drop an idle coordinator and make another, with any ids. Only a tap misses a crash."""
+    def _initialize(self, do: Doing, call: Call | None, image: Track | None) -> Authority | None:
+        """A process may drop an idle coordinator and make another, with any ids."""
         host, old = self.host, self.coordinator
-        if (
-            first is None
-            or (old and do not in STARTS and first == old.authority)
-            or (old and do == "rollback")
-        ):
+        first = authority_of(call) if call else image.authority if image and do in STARTS else None
+        if first is None:
             return None
-        if old and not (old.is_closed and first != old.authority):
-            if first in (old.next_authority, old.authority) or (old.has_images and host.life.is_fully_seen):
-                return None
-            if first.upgrade > old.authority.upgrade and not host.life.is_fully_seen:
+        if old and call and first == old.authority and not (old.is_closed and host.choose(0, 0)):
+            return None
+        if old and not call and not old.is_closed:
+            is_later = first.upgrade > old.authority.upgrade
+            # A recorder that cannot see a coordinator crash sees only that the ids start again.
+            if first == old.next_authority or (old.has_images if host.life.is_fully_seen else is_later):
                 return None
         self.coordinator = _Coordinator(host, first)
         if old:
             host.note(Cause.Initialized)
         return first
 
-    def _suppose_past(self, coordinator: _Coordinator, do: Doing, image: Track | None) -> bool:
-        """What happened unrecorded may have used up ids, retained an image, or filled the other slot first."""
+    def _suppose_past(self, coordinator: _Coordinator, do: Doing, image: Track | None, is_new: bool) -> bool:
+        """What went unrecorded may have poisoned a slot, filled the other first, or retained an image."""
         host = self.host
-        if self.is_past_known:
+        if image and do in STARTS and image.authority and len(image.packets) <= 3:
+            is_unknown = not self.is_past_known or (is_new and image.authority.upgrade > 1)
+            if is_unknown and not frames_from(image, Sender.Coordinator) and not host.choose(0, 0):
+                coordinator.poison_free_slot()
+        if self.is_past_known or not coordinator.has_images:
             return False
-        if do in ("rollback", "shutdown", "finalize") and coordinator.has_images and host.choose(0, 0):
+        if do in ("rollback", "shutdown", "finalize") and host.choose(0, 0):
             coordinator.swap_slots()
-        if image is None or image.authority is None:
+        if do == "rollback" and image and host.life.began_earlier and not coordinator.has_retained:
+            coordinator.retain(_IMAGE, image.provision or Provision())
+            return True
+        return False
+
+    def _skip_ids(self, coordinator: _Coordinator, image: Track | None) -> bool:
+        """Attempts that went unrecorded use up both ids alike."""
+        if self.is_past_known or image is None or image.authority is None:
             return False
-        if do == "rollback" and host.life.began_earlier and coordinator.has_images:
-            retained = coordinator.has_retained
-            if not retained or host.choose(0, 1):
-                coordinator.retain(_IMAGE, image.provision or Provision())
         _, upgrade, candidate = image.authority
-        gap = upgrade - coordinator.next_authority.upgrade
-        if not (0 < gap == candidate - coordinator.next_authority.candidate < U64_MAX):
+        due = coordinator.next_authority
+        if not 0 < upgrade - due.upgrade == candidate - due.candidate:
             return False
         coordinator.skip_to(upgrade, candidate)
-        host.note(Cause.Unseen_Upgrades)
+        self.host.note(Cause.Unseen_Upgrades)
         return True
 
     def _take_return(self, returned: Return) -> None:
@@ -302,10 +335,10 @@ def _rank(divergence: Divergence) -> tuple[int, bool, bool]:
 
 
 def infer_operations(
-    life: Life, advance: Callable[[int], object]
+    life: Life, damageable: frozenset[Track], advance: Callable[[int], object]
 ) -> tuple[list[Inferred], Divergence | None]:
     """The operations up to the divergence, if there is one. `advance` is told of packets that are done."""
-    search = _Search(life)
+    search = _Search(life, damageable)
     host = search.host
     taken: _Chain = None
     furthest: tuple[int, _Chain] = 0, None
@@ -321,7 +354,7 @@ def infer_operations(
                 return _listed(furthest[1]), search.furthest
         taken = revisable[-1][0], inferred
     advance(len(life.packets) - furthest[0])
-    return _listed(taken), None
+    return [*_listed(taken), *filter(None, [search.last_look()])], None
 
 
 def _listed(chain: _Chain) -> list[Inferred]:

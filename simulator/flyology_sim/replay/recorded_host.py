@@ -10,6 +10,7 @@ from types import coroutine
 from typing import NoReturn
 
 from flyology_scapy.capture.events import (
+    Call,
     Carried,
     Close,
     Closing,
@@ -23,14 +24,16 @@ from flyology_scapy.capture.events import (
     authority_of,
 )
 from flyology_scapy.capture.records import Recorder
+from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.hosts.interface import SIGKILL, Listener
-from flyology_sim.hosts.journal import KIND_OFFSET, Item, Journal
-from flyology_sim.images import Image
+from flyology_sim.hosts.journal import KIND_OFFSET, Fired, Item, Journal
+from flyology_sim.images import DescriptorFault, Fault, Image
 from flyology_sim.kernel.core import NEVER, Kernel
 from flyology_sim.kernel.waiting import Token
-from flyology_sim.replay.findings import Cause, Divergence, Moment, Note
+from flyology_sim.replay.damage import damages, frames_from, occurrence_of
+from flyology_sim.replay.findings import Cause, Divergence, Incident, Moment, Note
 from flyology_sim.replay.tracks import Life, Packet, Track
 
 _KILLED = Exit(0, SIGKILL, Killer.Coordinator)
@@ -43,16 +46,6 @@ class Mismatch(Exception):
 
 class CaptureEnded(Exception):
     """The coordinator goes on, past the last packet."""
-
-
-class Incident:
-    """A cause, with the image that it concerns and how far that image had been read."""
-
-    __slots__ = ("cause", "frames_read", "frames_sent", "kind", "track")
-
-    def __init__(self, cause: Cause | None, process: "RecordedProcess", kind: Kind | None = None) -> None:
-        self.cause, self.track, self.kind = cause, process.track, kind  # no cause: the lane was read to EOF
-        self.frames_read, self.frames_sent = process.frames_read, process.frames_sent
 
 
 class _Clock(Kernel):
@@ -91,7 +84,8 @@ class ChosenToken(Token):
 
     def request(self) -> None:
         self.at_ns = 0
-        self._host.happens(Cause.Token)
+        if self._host.process:
+            self._host.happens(Cause.Token)
 
     def watch(self) -> None:
         self._host.token = self
@@ -169,7 +163,7 @@ class RecordedProcess:
         if not self.offset and not self.readable():
             return None
         if self.frames_read == len(self._said) or self._said[self.frames_read].at >= host.limit:
-            host.incidents += (Incident(None, self),)
+            host.happens(None)
             host.is_readable = False
             return b""
         data = self._data[self.frames_read]
@@ -181,11 +175,41 @@ class RecordedProcess:
         return part
 
     def write(self, data: bytes) -> None:
-        action = self._host.action
-        if not (action and action.track is self.track and action.item == data):
+        host = self._host
+        if self.track in host.damageable and self._write_damaged(data):
+            return
+        if self.next_item() != data:
             self.refuse(data, Kind(data[KIND_OFFSET]))
         self.frames_sent += 1
-        self._host.take()
+        host.take()
+
+    def next_item(self) -> bytes | Event | None:
+        """The coordinator's next action, if it concerns this image."""
+        action = self._host.action
+        return action.item if action and action.track is self.track else None
+
+    def _write_damaged(self, data: bytes) -> bool:
+        host, kind, recorded = self._host, Kind(data[KIND_OFFSET]), self.next_item()
+        sent = frames_from(self.track, Sender.Coordinator)
+        earlier, fault = sent[: self.frames_sent], None
+        if recorded == data:
+            if sent[self.frames_sent + 1 :][:1] == [data]:
+                fault = WireFault("repeat", kind, occurrence_of(kind, earlier))
+        elif type(recorded) is bytes:
+            fault = next(damages(data, [], recorded))._replace(occurrence=occurrence_of(kind, earlier))
+        elif host.choose(0, 1):
+            fault = WireFault("drop", kind, occurrence_of(kind, earlier))
+        if fault is None:
+            return False
+        host.process = self
+        host.happens(None, fault=fault)
+        for piece in fault.apply(data):
+            if type(self.next_item()) is bytes:
+                self.frames_sent += 1
+                host.take()
+            if piece.closes and self.next_item() == Close(Closing.Half_Closed):
+                host.take()
+        return True
 
     def refuse(self, sent: bytes | Descriptor, kind: Kind | None) -> NoReturn:
         """The capture lacks what is being sent. A send that fails is not recorded."""
@@ -203,7 +227,7 @@ class RecordedProcess:
         self.is_closed, host.is_waiting, host.is_readable = True, False, False
         if close is host.action and close:
             host.take()
-        elif host.life.is_fully_seen or self._last_command >= host.limit:
+        elif (host.life.is_fully_seen and host.action) or self._last_command >= host.limit:
             host.fail(Close(), self)
         elif close:
             host.excuse(close)
@@ -234,6 +258,8 @@ class RecordedProcess:
             return Exit(0)  # as the checker does, take the last reply for a clean exit
         if end and self._is_gone(end):
             host.passes(end)
+            if how and how.signal:
+                host.happens(None)
             return how
         host.is_waiting = True
         return None
@@ -246,7 +272,7 @@ class RecordedProcess:
                 self.track.recorder is Recorder.Unknown and host.action is not None and host.choose(0, 2) == 1
             )
         if end.at < host.limit:
-            is_own_doing = type(end.item) is Exit and end.item.killer is Killer.Unknown
+            is_own_doing = type(end.item) is Exit and end.item.killer is Killer.Unknown  # or may be
             return host.choose(0, 0 if is_own_doing else 1) == 0
         if host.action is not self._close and host.action is not end:
             return False
@@ -259,11 +285,15 @@ class _CapabilityLane:
         self._host, self._process = host, process
 
     def send(self, marker: bytes, carried: tuple[Carried, ...], listener: Listener | None) -> None:
-        action, sent = self._host.action, Descriptor(len(carried), carried[0], marker)
-        sound = (sent, sent._replace(carried=Carried.Unknown))
-        if not (action and action.track is self._process.track and action.item in sound):
-            self._process.refuse(sent, None)
-        self._host.take()
+        host, process = self._host, self._process
+        recorded, sent = process.next_item(), Descriptor(len(carried), carried[0], marker)
+        if recorded not in (sent, sent._replace(carried=Carried.Unknown)):
+            if type(recorded) is not Descriptor or process.track not in host.damageable:
+                process.refuse(sent, None)
+            host.happens(
+                None, fault=DescriptorFault((recorded.carried,) * recorded.descriptors, recorded.marker)
+            )
+        host.take()
 
     def receive(self) -> None: ...
     def watch(self) -> None: ...
@@ -280,8 +310,8 @@ class _NoListener:
 class RecordedHost:
     STATE = ("_cursor", "_excused", "action", "limit", "position")
 
-    def __init__(self, life: Life) -> None:
-        self.life = life
+    def __init__(self, life: Life, damageable: frozenset[Track]) -> None:
+        self.life, self.damageable = life, damageable
         self.kernel, self.journal = _Clock(), _Notes(Kernel())
         self.kernel.host = self.journal.host = self
         self.actions = [packet for packet in life.packets if packet.is_action]
@@ -306,8 +336,9 @@ class RecordedHost:
         self.process: RecordedProcess | None = None
         self.token: ChosenToken | None = None
         self.is_waiting = self.is_expired = self.is_reconciling = self.is_peeking = self.is_readable = False
-        self._time_ns = self.life.packets[min(self.limit, len(self.life.packets) - 1)].time_ns
+        self.time_ns = self.life.packets[min(self.limit, len(self.life.packets) - 1)].time_ns
         self.position = self.limit
+        self.has_sent = self._has_given_up = False
 
     def choose(self, *costs: int) -> int:
         """One of two ways."""
@@ -327,6 +358,8 @@ class RecordedHost:
     def take(self) -> None:
         assert self.action
         self.passes(self.action)
+        self.has_sent |= type(self.action.item) is not Call
+        self._has_given_up = False
         self.is_waiting = self.is_readable = False
         self._advance(self._cursor + 1)
 
@@ -339,11 +372,13 @@ class RecordedHost:
 
     def passes(self, packet: Packet) -> None:
         if packet.at >= self.position:
-            self.position, self._time_ns = packet.at + 1, packet.time_ns
+            self.position, self.time_ns = packet.at + 1, packet.time_ns
 
     def fail(self, expected: bytes | Event | None, process: RecordedProcess | None = None) -> NoReturn:
         if self.action is None:
             raise CaptureEnded
+        if self._has_given_up:  # it is the wait that says most about the packet
+            expected = None
         raise Mismatch(
             Divergence(self.action, Sender.Coordinator, expected, process.number if process else 0)
         )
@@ -352,7 +387,8 @@ class RecordedHost:
         token, self.token = self.token, None
         if self.action is None or deadline_ns >= NEVER:
             self.fail(None)
-        self._time_ns = self.life.packets[min(self.position, self.limit)].time_ns
+        self.time_ns = self.life.packets[min(self.position, self.limit)].time_ns
+        self._has_given_up = True
         if token and self.choose(0, 0):
             token.request()
             self.is_waiting = False
@@ -360,14 +396,28 @@ class RecordedHost:
             self.kernel.now_ns, self.is_expired = deadline_ns, True
             self.happens(Cause.Deadline)
 
-    def happens(self, cause: Cause, kind: Kind | None = None) -> None:
-        assert self.process
-        self.incidents += (Incident(cause, self.process, kind),)
-        self.note(cause, self.process.track)
+    def happens(self, cause: Cause | None, kind: Kind | None = None, fault: Fault | None = None) -> None:
+        process = self.process
+        assert process
+        counts, is_first = (process.frames_read, process.frames_sent), not self.has_sent
+        self.incidents += (Incident(cause, fault, process.track, *counts, kind, self.time_ns, is_first),)
+        if item := Fired(fault) if fault else cause:
+            self.note(item, process.track)
+
+    def blur_interruptions(self) -> bool:
+        """Where a deadline and a token look alike, claim neither."""
+        blurred = [
+            Note(before, moment._replace(item=Cause.Deadline_Or_Token))
+            if moment.item is Cause.Deadline or moment.item is Cause.Token
+            else Note(before, moment)
+            for before, moment in self.notes
+        ]
+        is_changed, self.notes = blurred != self.notes, blurred
+        return is_changed
 
     def note(self, item: Item | Cause, track: Track | None = None) -> None:
         track = track or self.life.own
-        moment = Moment(self._time_ns, track.number, Sender.Coordinator, item, 0, track.channel)
+        moment = Moment(self.time_ns, track.number, Sender.Coordinator, item, 0, track.channel)
         self.notes.append(Note(self.position, moment))
 
     def _advance(self, cursor: int) -> None:

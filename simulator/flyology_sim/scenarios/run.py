@@ -13,6 +13,11 @@ from flyology_sim.peers.coordinator import Snapshot
 from flyology_sim.scenarios.model import Scenario, Step
 
 
+def short_name(exception: str) -> str:
+    """An exception's full Ada name, as a scenario spells it."""
+    return exception.rpartition(".")[2].title() or "nothing"
+
+
 class StepResult(NamedTuple):
     """`exception` is its full Ada name, or empty. `position` counts the journal's entries by the snapshot."""
 
@@ -27,8 +32,7 @@ class StepResult(NamedTuple):
 
     @property
     def raised(self) -> str:
-        """The exception's short name, as a scenario spells it."""
-        return self.exception.rpartition(".")[2].title() or "nothing"
+        return short_name(self.exception)
 
 
 class Run(NamedTuple):

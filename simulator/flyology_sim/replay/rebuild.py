@@ -1,0 +1,319 @@
+"""A scenario that acts out a replay's operations and faults, and expects its outcomes.
+
+The order of events is what must come out the same. Deadlines keep their recorded lengths; whatever made a
+deadline pass becomes a slow hook or task, and idle time is left out.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import cast
+
+from flyology_scapy.capture.events import Close, Exit
+from flyology_scapy.protocol.faults import WireFault
+from flyology_scapy.protocol.payloads import Provision
+from flyology_scapy.protocol.wire import Kind, Sender
+from flyology_scapy.text import shown
+from flyology_sim.exceptions import OperationCancelled
+from flyology_sim.hosts.journal import KIND_OFFSET
+from flyology_sim.images import DEFAULT_TIMEOUT_S, Fault, Hook, HookFault, Image, KillFault, TaskFault
+from flyology_sim.kernel.core import NS_PER_S
+from flyology_sim.replay.agents import NEVER_READY, SHORT_S
+from flyology_sim.replay.damage import frames_from, occurrence_of
+from flyology_sim.replay.findings import Cause, Incident
+from flyology_sim.replay.modelled import Explained, Replay
+from flyology_sim.replay.operations import Inferred
+from flyology_sim.replay.tracks import Track
+from flyology_sim.scenarios.model import STARTS, Expect, Raised, Scenario, Step
+from flyology_sim.scenarios.run import short_name
+from flyology_sim.scenarios.tables import MAXIMUM_SECONDS
+
+MARGIN_S = 0.05  # more than any healthy operation takes in the simulator
+UNTIMED_S = 4 * SHORT_S  # a deadline whose length the capture does not show
+
+_SLOW_HOOKS: dict[Kind, Hook] = {
+    Kind.Capability_Ready: "prepare",
+    Kind.Ready_Message: "ready",
+    Kind.Admission_Revoked_Message: "request_stop",
+    Kind.Compensation_Message: "compensate",
+}
+
+
+def _seconds(value: float) -> float:
+    return round(min(value, MAXIMUM_SECONDS), 3)
+
+
+def _span_s(began_ns: int, ended_ns: int) -> float | None:
+    """None with no clock, or one that counts whole seconds."""
+    return (ended_ns - began_ns) / NS_PER_S if began_ns % NS_PER_S or ended_ns % NS_PER_S else None
+
+
+class _Draft:
+    """One image, while the operations that concern it add to its faults."""
+
+    def __init__(self, track: Track, image: Image, next_kind: Kind | None, started_s: float) -> None:
+        self.track, self.image, self._next_kind, self._started_s = track, image, next_kind, started_s
+        self._said = frames_from(track, Sender.Agent)
+        self._stalls: dict[int, float] = defaultdict(float)
+        self._ends_in_time = False
+        self._time_deadlines()
+
+    @property
+    def ends_by_itself(self) -> bool:
+        how = next((p.item for p in self.track.packets if type(p.item) is Exit), None)
+        if how is None:  # over TCP, only a last word tells a failure from a kill
+            return any(frame[KIND_OFFSET:][:1] == bytes([Kind.Failure_Message]) for frame in self._said)
+        return not how.signal
+
+    def add(self, fault: Fault) -> None:
+        if fault not in self.image.faults:
+            self.image = self.image._replace(faults=(*self.image.faults, fault))
+
+    def _replace(self, old: Fault, new: Fault) -> None:
+        self.image = self.image._replace(faults=tuple(new if f is old else f for f in self.image.faults))
+
+    def _time_deadlines(self) -> None:
+        """A deadline of the agent's lasts as long as the silence before the frame that it caused."""
+        image, frames = (
+            self.image,
+            [(p.time_ns, frame.kind) for p in self.track.packets if (frame := p.frame)],
+        )
+
+        def silence_s(first: Kind, last: Kind) -> float:
+            ended_ns = next((time_ns for time_ns, kind in frames if kind is last), 0)
+            began = [time_ns for time_ns, kind in frames if kind is first and time_ns <= ended_ns]
+            span_s = _span_s(began[0], ended_ns) if began else None
+            return SHORT_S if span_s is None else _seconds(max(span_s - MARGIN_S / 5, MARGIN_S / 5))
+
+        if image.ready_timeout_s == SHORT_S:
+            image = image._replace(
+                ready_timeout_s=silence_s(Kind.Start_Canary_Message, Kind.Admission_Revoked_Message)
+            )
+        if image.drain_timeout_s == SHORT_S:
+            is_revoked = any(kind is Kind.Admission_Revoked_Message for _, kind in frames)
+            first = Kind.Admission_Revoked_Message if is_revoked else Kind.Drain_Message
+            drain_s = silence_s(first, Kind.Failure_Message)
+            faults = [
+                f._replace(seconds=_seconds(f.seconds * drain_s / SHORT_S)) if type(f) is TaskFault else f
+                for f in image.faults
+            ]
+            image = image._replace(drain_timeout_s=drain_s, faults=tuple(faults))
+        self.image = image
+
+    def _kind_at(self, index: int) -> Kind | None:
+        if index >= len(self._said):
+            return self._next_kind
+        code = self._said[index][KIND_OFFSET:][:1]
+        return next((kind for kind in Kind if bytes([kind]) == code), None)
+
+    def stall(self, incident: Incident, seconds: float) -> None:
+        """The awaited frame must not come within that time."""
+        if NEVER_READY in self.image.faults and incident.frames_sent == incident.frames_read == 4:
+            if self.image.ready_timeout_s == DEFAULT_TIMEOUT_S:
+                self.image = self.image._replace(
+                    ready_timeout_s=_seconds(max(DEFAULT_TIMEOUT_S, 2 * seconds))
+                )
+                return
+        self._stalls[incident.frames_read] += seconds
+
+    def kill_during(self, incident: Incident) -> None:
+        """The coordinator met the image's end in the middle of an operation."""
+        if incident.kind:
+            sent = frames_from(self.track, Sender.Coordinator)
+            self.add(KillFault(incident.kind, "before", occurrence_of(incident.kind, sent)))
+        elif self.ends_by_itself and incident.cause is None:
+            return
+        elif self._next_kind and incident.cause is None and not self._is_half_closed():
+            self.add(KillFault(self._next_kind, "before", occurrence_of(self._next_kind, self._said)))
+        elif self._said and (kind := self._kind_at(len(self._said) - 1)):
+            self.add(KillFault(kind, "after", occurrence_of(kind, self._said[:-1])))
+
+    def _is_half_closed(self) -> bool:
+        return any(type(f) is WireFault and f.action == "cut" for f in self.image.faults) and any(
+            type(p.item) is Close for p in self.track.packets
+        )
+
+    def wait_for_end(self, now_s: float) -> float:
+        """How long the operator must wait, now, for the image to have ended by itself, and no sooner."""
+        self._ends_in_time = True
+        age_s = _seconds(now_s - self._started_s + MARGIN_S)
+        for fault in self.image.faults:
+            if type(fault) is TaskFault and fault.when == "ready":
+                self._replace(fault, fault._replace(seconds=age_s))
+                return _seconds(age_s + MARGIN_S)
+        if self.image.control_timeout_s is not None:
+            self.image = self.image._replace(control_timeout_s=age_s)
+            return _seconds(age_s + MARGIN_S)
+        slow = [fault.seconds for fault in self.image.faults if type(fault) is TaskFault]
+        return _seconds(3 * MARGIN_S + sum(slow) + sum(self._stalls.values()))
+
+    def finish(self) -> Image:
+        if not self._ends_in_time:
+            self._fail_on_command()
+        for index, seconds in self._stalls.items():
+            if kind := self._kind_at(index):
+                self._slow_down(kind, occurrence_of(kind, self._said[:index]), index, seconds + MARGIN_S)
+        return self.image
+
+    def _fail_on_command(self) -> None:
+        """A failure that crossed a command hangs on a millisecond. Let that command cause it."""
+        late = [f for f in self.image.faults if type(f) is TaskFault and f.when == "ready"]
+        if not (late or self.image.control_timeout_s):
+            return
+        faults = tuple(fault for fault in self.image.faults if fault not in late)
+        self.image = self.image._replace(faults=faults, control_timeout_s=None)
+        frames = [frame for packet in self.track.packets if (frame := packet.frame)]
+        kinds = [frame.kind for frame in frames]
+        if Kind.Promote_Message in kinds and kinds.count(Kind.Acknowledgment) < 2:
+            self.add(HookFault("promoted", "raises", message=frames[-1].payload or b"the server has ended"))
+        elif Kind.Cancel_Message in kinds:
+            self.add(KillFault(Kind.Cancel_Message))
+        elif Kind.Drain_Message in kinds:
+            self.add(TaskFault("server", "raises", "drain"))
+
+    def _slow_down(self, kind: Kind, occurrence: int, index: int, seconds: float) -> None:
+        faults, seconds, never = self.image.faults, _seconds(seconds), index >= len(self._said)
+        hook = "promoted" if (kind, occurrence) == (Kind.Acknowledgment, 2) else _SLOW_HOOKS.get(kind)
+        is_started = Kind.Ready_Message in map(self._kind_at, range(index))
+        if hook == "promoted" and not is_started:
+            hook = None
+        if hook == "request_stop" and not is_started:
+            hook = None
+        own = next((fault for fault in faults if type(fault) is HookFault and fault.hook == hook), None)
+        if hook == "ready" and never and not own:
+            self.add(NEVER_READY)
+            self.image = self.image._replace(ready_timeout_s=max(DEFAULT_TIMEOUT_S, _seconds(2 * seconds)))
+        elif hook and not own:
+            self.add(HookFault(hook, "hangs") if never else HookFault(hook, seconds=seconds))
+        elif kind is Kind.Drained_Message and index > 4 and not any(type(f) is TaskFault for f in faults):
+            self.add(TaskFault("server", "returns", "drain", seconds * (1 + never)))
+            if 2 * seconds >= self.image.drain_timeout_s:
+                self.image = self.image._replace(drain_timeout_s=_seconds(3 * seconds))
+        elif not any(type(f) is WireFault and (f.kind, f.occurrence) == (kind, occurrence) for f in faults):
+            self.add(WireFault("delay", kind, occurrence, seconds=_seconds(seconds * (1 + never))))
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.starts: dict[int, _Draft] = {}  # by the index of the step that starts it
+        self._drafts: dict[Track, _Draft] = {}
+        self._now_s = 0.0  # never less than the simulator's time at this step
+
+    def add(self, coordinator: Explained) -> None:
+        before: Inferred | None = None
+        for operation in coordinator.operations:
+            if coordinator.divergence and operation.at > coordinator.divergence.packet.at:
+                break
+            if operation.first:
+                self._initialize(operation, coordinator)
+            if (track := operation.image) and (conduct := coordinator.conducts.get(track)):
+                self._drafts[track] = _Draft(track, conduct.image, conduct.next_kind, self._now_s)
+            self._add(operation, before, is_sure=operation.is_finished and coordinator.has_passed(operation))
+            before = operation
+
+    def _initialize(self, operation: Inferred, coordinator: Explained) -> None:
+        assert operation.first
+        identity, upgrade, generation = operation.first
+        is_first = operation is coordinator.operations[0]
+        unseen = next((each.image for each in coordinator.operations if each.retains_unseen), None)
+        earlier = int(bool(is_first and unseen and min(upgrade, generation) > 1))
+        self.steps.append(
+            Step(
+                "initialize", coordinator=identity, upgrade=upgrade - earlier, generation=generation - earlier
+            )
+        )
+        if unseen and earlier:
+            self._take(_provisioned(Step("start_initial"), unseen))
+
+    def _take(self, step: Step) -> None:
+        self.steps.append(step)
+        waited_s = step.token_s or (step.timeout_s if step.timeout_s != DEFAULT_TIMEOUT_S else 0)
+        self._now_s += MARGIN_S + step.seconds + 2 * waited_s
+
+    def _add(self, operation: Inferred, before: Inferred | None, is_sure: bool) -> None:
+        step, track = Step(operation.do, stale=operation.is_stale), operation.image
+        if operation.do in STARTS and track:
+            step = _provisioned(step, track)
+        if operation.skips and track and track.authority:
+            step = step._replace(upgrade=track.authority.upgrade, generation=track.authority.candidate)
+        if (span_s := _span_s(operation.began_ns, operation.ended_ns) or 0) > DEFAULT_TIMEOUT_S / 2:
+            step = step._replace(timeout_s=_seconds(2 * span_s))
+        if operation.error and operation.error.name == OperationCancelled.name:
+            step = step._replace(token_s=0.0)  # unless an incident says when
+        after: list[Step] = []
+        for incident in operation.incidents:
+            if (draft := self._drafts.get(incident.track)) is None:
+                continue
+            if incident.fault:
+                draft.add(incident.fault)
+            elif incident.cause is Cause.Death_Noticed and incident.is_first:
+                self._take(self._death(draft, before))
+            elif incident.cause is Cause.Death_Noticed:
+                after.append(self._death(draft, operation if operation.do in STARTS else before))
+            elif incident.cause in (Cause.Deadline, Cause.Token):
+                step = self._interrupted(step, draft, incident, operation)
+            else:
+                draft.kill_during(incident)
+        if track in self._drafts:
+            self.starts[len(self.steps)] = self._drafts[track]
+        error, seen = operation.error, operation.snapshot
+        raises = cast(Raised, short_name(error.name if error else ""))
+        expect = Expect(raises, phase=seen.phase, compensation=seen.compensation, has_active=seen.has_active)
+        if after:
+            after[-1] = after[-1]._replace(expect=expect._replace(raises=None) if is_sure else Expect())
+        if (
+            step.do == "snapshot"
+            and self.steps
+            and self.steps[-1].do in ("sleep", "kill_active", "kill_candidate")
+        ):
+            step = self.steps.pop()
+        self._take(step._replace(expect=expect) if is_sure and not after and step.do != "finalize" else step)
+        for each in after:
+            self._take(each)
+
+    def _interrupted(self, step: Step, draft: _Draft, incident: Incident, operation: Inferred) -> Step:
+        span_s = _span_s(operation.began_ns, incident.time_ns)
+        seconds = UNTIMED_S if span_s is None else _seconds(max(span_s, MARGIN_S))
+        draft.stall(incident, seconds)
+        if incident.cause is Cause.Token:
+            return step._replace(token_s=seconds)
+        return step._replace(timeout_s=max(seconds, (step.token_s or 0) + MARGIN_S))
+
+    def _death(self, draft: _Draft, before: Inferred | None) -> Step:
+        if draft.ends_by_itself:
+            return Step("sleep", seconds=draft.wait_for_end(self._now_s))
+        seen = before.snapshot if before else None
+        is_candidate = seen and seen.has_candidate and seen.authority == draft.track.authority
+        return Step("kill_candidate" if is_candidate else "kill_active")
+
+
+def _provisioned(step: Step, track: Track) -> Step:
+    signature, schema, epoch, digest, role = track.provision or Provision()
+    return step._replace(signature=signature, schema=schema, epoch=epoch, digest=digest, role=role)
+
+
+def _named(starts: dict[int, _Draft]) -> Iterator[tuple[int, Image]]:
+    """Images that are alike share a name."""
+    named: dict[tuple[str, str], Image] = {}
+    for index, draft in starts.items():
+        image, stem = draft.finish(), shown(posixpath.basename(draft.track.executable)) or "image"
+        yield index, named.setdefault((stem, repr(image)), image._replace(name=f"{stem}-{len(named) + 1}"))
+
+
+def scenario_of(replay: Replay, name: str = "replay", about: str = "") -> Scenario:
+    """Several coordinators are acted out one after another. It stops at a divergence."""
+    builder = _Builder()
+    for coordinator in replay.coordinators:
+        builder.add(coordinator)
+    steps, images = builder.steps, {}
+    for index, image in _named(builder.starts):
+        steps[index], images[image.name] = steps[index]._replace(image=image.name), image
+    if not steps:
+        return Scenario((Step("snapshot"),), name=name, about=about)
+    first = steps[0]
+    return Scenario(
+        tuple(steps[1:]) or (Step("snapshot"),), tuple(images.values()), name, about,
+        coordinator=first.coordinator or 1, first_upgrade=first.upgrade or 1,
+        first_generation=first.generation or 1,
+    )  # fmt: skip
