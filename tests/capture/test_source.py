@@ -175,6 +175,16 @@ def test_a_gzip_bomb_is_refused_at_its_start(saved, tmp_path):
         assert f"byte {len(header)}: " in until_damage(Capture(saved(gzip.compress(header) + zeros)))[1]
 
 
+def test_a_gzip_bomb_of_valid_content_is_refused_by_its_ratio(saved):
+    blocks = gzip.compress(
+        (struct.pack("<II", 0x77, 1 << 20).ljust((1 << 20) - 4, b"\0") + b"\0\0\x10\0") * 8
+    )
+    records, complaint = until_damage(Capture(saved(gzip.compress(WHOLE) + blocks * 1000)))
+    assert len(records) == len(RUN)
+    assert "expands over 400 times" in complaint
+    assert int(complaint.split("byte ")[1].split(":")[0]) < 100 << 20
+
+
 @given(st.data())
 def test_no_corruption_gives_anything_but_our_error(tmp_path_factory, data):
     path = write_pcap(tmp_path_factory.getbasetemp() / "fuzzed", over_tcp(RUN[:6]))
