@@ -22,7 +22,7 @@ HEAD_BYTES = 64 << 10
 GZIP_MAGIC = b"\x1f\x8b"
 # Captures shrink 10 to 50 times. Even one line of a log, repeated without end, shrinks only 350 times.
 MAXIMUM_EXPANSION = 400
-EXPANSION_ALLOWANCE_BYTES = 32 << 20
+_HARMLESS_BYTES = 8 << 20
 
 _TELLING_BYTES = 4
 _PIPE_BYTES = 1 << 20
@@ -148,17 +148,17 @@ def _failing(damage: Damage) -> Generator[bytes, None, None]:
 def _gunzipped(stored: Iterator[bytes], chunk_bytes: int) -> Iterator[bytes]:
     """Every member's content. Unlike the gzip module, this gives all that came before an error."""
     inflater = zlib.decompressobj(_GZIP_WINDOW)
-    offset, limit, allowed = 0, min(HEAD_BYTES, chunk_bytes), EXPANSION_ALLOWANCE_BYTES
+    offset, limit, packed = 0, min(HEAD_BYTES, chunk_bytes), 0
     content = bytearray()
     for chunk in stored:
         for at in range(0, len(chunk), _INFLATE_BYTES):
             data = chunk[at : at + _INFLATE_BYTES]
-            allowed += len(data) * MAXIMUM_EXPANSION
+            packed += len(data)
             while data or len(content) >= limit:
                 if len(content) >= limit:
                     yield bytes(content)
                     offset, limit, content = offset + len(content), chunk_bytes, bytearray()
-                    if offset > allowed:
+                    if offset > max(_HARMLESS_BYTES, (packed - len(data)) * MAXIMUM_EXPANSION):
                         cause = f"the gzip stream expands over {MAXIMUM_EXPANSION} times, as no capture does"
                         raise Damage(offset, f"{cause}; to read it all the same, pipe it through gunzip")
                 if inflater.eof:

@@ -182,7 +182,7 @@ def test_a_gzip_bomb_of_valid_content_is_refused_by_its_ratio(saved):
     records, complaint = until_damage(Capture(saved(gzip.compress(WHOLE) + blocks * 1000)))
     assert len(records) == len(RUN)
     assert "expands over 400 times" in complaint
-    assert int(complaint.split("byte ")[1].split(":")[0]) < 100 << 20
+    assert int(complaint.split("byte ")[1].split(":")[0]) < 16 << 20
 
 
 @given(st.data())
