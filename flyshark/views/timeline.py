@@ -21,9 +21,9 @@ COLOURS = {"call": "blue", "return": "blue", "phase": "cyan", "task": "magenta",
 SERVING = {Fact.Accepting: "accepts clients", Fact.Stopped_Accepting: "stops accepting"}
 
 
-def timeline(run: Run) -> Iterator[str]:
+def timeline(run: Run, setting: str = "", sees_inside: bool = True) -> Iterator[str]:
     """Styled lines, for `click.echo`, which drops the colour off a terminal."""
-    title = f"{run.scenario.name} (seed {run.seed})"
+    title = f"{run.scenario.name} ({setting or f'seed {run.seed}'})"
     yield click.style(printable(f"{title}: {run.scenario.about}".removesuffix(": ")), bold=True)
     yield f"\n{'ms':>10}  image  event"
     fired = set()
@@ -39,10 +39,10 @@ def timeline(run: Run) -> Iterator[str]:
             )
             yield click.style(printable(line), fg=COLOURS.get(label))
     yield ""
-    yield from _totals(run)
+    yield from _totals(run, sees_inside)
 
 
-def _totals(run: Run) -> Iterator[str]:
+def _totals(run: Run, sees_inside: bool) -> Iterator[str]:
     tasks = Counter(result.cause.name if result else "unfinished" for result in run.tasks().values())
     clients = Counter(str(client.outcome) for client in run.clients)
     for noun, tally in (("task", tasks), ("client", clients)):
@@ -54,7 +54,9 @@ def _totals(run: Run) -> Iterator[str]:
         for fault in image.faults:
             if fault not in fired:
                 yield printable(f"a fault of {image.name} never fired: {_fault(fault)}")
-    yield "accepting at the end: " + (", ".join(f"image {image}" for image in run.accepting()) or "no image")
+    if sees_inside:
+        accepting = ", ".join(f"image {image}" for image in run.accepting())
+        yield f"accepting at the end: {accepting or 'no image'}"
 
 
 def describe(sender: Sender, item: Item) -> tuple[str, str]:

@@ -26,6 +26,13 @@ MAXIMUM_JOBS = 64  # each holds five descriptors
 HANGS_TO_CONFIRM = 3  # a hang is tried again, until this many have proved real
 
 Status = Literal["passed", "note", "failed", "known", "skipped"]
+STATUSES: dict[Status, str] = {
+    "failed": "failed",
+    "known": "failed as known",
+    "passed": "passed",
+    "note": "passed with a note",
+    "skipped": "skipped",
+}
 
 
 class Result(NamedTuple):
@@ -39,12 +46,15 @@ class Result(NamedTuple):
 
 
 class Conformance(NamedTuple):
-    """`patience_s` is the silence that counted as a hang. `fixed` has the known failures that now pass."""
+    """`patience_s` is the silence that counted as a hang, perhaps `stretched` for a slow application.
 
-    argv: list[str]
+    `fixed` has the known failures that now pass.
+    """
+
     provision: Provision
     results: list[Result]
     patience_s: float
+    stretched: bool
     fixed: list[str]
     seconds: float
 
@@ -103,7 +113,8 @@ def conform(
     fixed = [case_id for case_id, status in listed.items() if status == "passed" and case_id in known]
     results = [r._replace(status="known") if listed.get(r.case.id) == "failed" else r for r in results]
     seconds = (suite.clock.start_ns() - began_ns) / NS_PER_S
-    return Conformance(suite.argv, provision, results, suite.patience_s, fixed, seconds)
+    stretched = timeout_s is None and suite.patience_s > PATIENCE_S
+    return Conformance(provision, results, suite.patience_s, stretched, fixed, seconds)
 
 
 class _Suite:
@@ -129,7 +140,7 @@ class _Suite:
             # After a readiness failure, the replies that matched lead to no later state.
             if case.reached_after > (probes[1].reached_after - 1 if unready else verdict.matched):
                 why = verdict.message if unready else f"{UPGRADE} failed on the way"
-                self.results[case.id] = Result(case, "skipped", f"its state cannot be reached: {why}")
+                self.results[case.id] = Result(case, "skipped", f"the state cannot be reached, as {why}")
         await self._run_all([case for case in chosen if case.id not in self.results], retry=True)
 
     def _refuse_rejection(self, examined: Examined) -> None:

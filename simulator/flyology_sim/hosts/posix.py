@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from errno import ENOENT
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
 from flyology_scapy.capture.events import Spawn, SpawnFailed
+from flyology_scapy.capture.exported_pdu import FILE_HEADER, packet_block
 from flyology_scapy.capture.records import Record, Recorder, origin_id
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.wire import Sender
@@ -90,6 +91,12 @@ def records_of(journal: Journal) -> Iterator[Record]:
     """A real host's journal as a capture's records, under an origin of their own."""
     identity = b"%d %d" % (os.getpid(), journal.entries[0][0] if journal.entries else 0)
     return journal.records(origin_id(Recorder.Model, identity))
+
+
+def write_journal(file: BinaryIO, journal: Journal) -> None:
+    """As a capture. It needs no NumPy, whose import would outlast a short run."""
+    file.write(FILE_HEADER)
+    file.writelines(map(packet_block, records_of(journal)))
 
 
 class Driven(NamedTuple):

@@ -31,10 +31,6 @@ class Clients:
         self.request: bytes | None = None
         self.answer = b""
 
-    @property
-    def in_flight(self) -> int:
-        return sum(client.outcome != "served" for client, _ in self._open.values())
-
     def listen(self) -> PosixListener:
         self._listener = _Listener(self._clock, self)
         return self._listener
@@ -42,15 +38,17 @@ class Clients:
     def connect(self, service_s: float) -> None:
         if self._listener is None or len(self._open) >= MAXIMUM_OPEN:
             return
-        end = socket.socket()
+        end, client = socket.socket(), Client(self._clock.kernel.now_ns)
         try:
             end.settimeout(CONNECT_PATIENCE_S)
             end.connect(self._listener.socket.getsockname())
-        except OSError:  # the backlog is full or the listener is closed: no request was made
+        except OSError as error:
             end.close()
+            if isinstance(error, ConnectionError):  # an image has shut down the socket that all share
+                client.outcome = "lost"
+                self._journal.clients.append(client)
             return
         end.setblocking(False)
-        client = Client(self._clock.kernel.now_ns)
         client.outcome = "accepted"  # unless it is found in the backlog
         self._journal.clients.append(client)
         self._open[end] = client, bytearray()

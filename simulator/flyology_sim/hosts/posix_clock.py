@@ -2,7 +2,8 @@
 
 import selectors
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from selectors import EVENT_READ
 from typing import TypeVar
 
@@ -29,6 +30,13 @@ class RealClock:
     def tick(self) -> None:
         """Bring the kernel's time up to date, after something slow that it did not wait for."""
         self.kernel.now_ns = self.start_ns()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """The time that the block takes does not count."""
+        began_ns = time.monotonic_ns()
+        yield
+        self._offset_ns -= time.monotonic_ns() - began_ns
 
     def run(self, main: Work[T], context: str = "main") -> T:
         self.tick()

@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 from flyology_scapy.capture import procfs
@@ -56,6 +56,7 @@ class PosixProcess:
         self._killer = Killer.Other
         self._pidfd = -1
         self.stderr = b""
+        self.before_exit: Callable[[], None] = lambda: None  # its last chance to write in the journal
         with ExitStack() as theirs, ExitStack() as ours:
             control, far_control = _lane(ours, theirs)
             capability, far_capability = _lane(ours, theirs)
@@ -118,6 +119,7 @@ class PosixProcess:
                 self._clock.forget(fd)
                 if fd >= 0:
                     os.close(fd)
+            self.before_exit()
             self.control.pull()
             self._journal.add(self.number, how)
             self._journal.add(self.number, Fact.Exited)

@@ -1,0 +1,129 @@
+"""Act out a scenario with our coordinator, real processes and real clients."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from flyology_scapy.errors import FlysharkError
+from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.text import counted
+from flyology_sim.hosts.posix import write_journal
+from flyology_sim.hosts.posix_process import resolve_command
+from flyology_sim.hosts.posix_scenario import ForeignAgentHost, OwnAgentHost, inside_faults, is_our_agent
+from flyology_sim.hosts.posix_signals import interrupts
+from flyology_sim.scenarios.driver import act_out
+from flyology_sim.scenarios.expectations import unmet_expectations
+from flyology_sim.scenarios.model import STARTS, Outcome, Scenario
+from flyology_sim.scenarios.run import Run, StepResult
+from flyology_sim.simulation import simulate
+
+MODEL_SEEDS = 20  # enough to meet both sides of the model's races
+
+
+class RealRun(NamedTuple):
+    """`run.scenario` has only the expectations that could be checked, and `unchecked` names the rest.
+
+    `findings` is empty if all went as expected. `output` has the end of what each image printed.
+    """
+
+    run: Run
+    sees_inside: bool
+    findings: list[str]
+    unchecked: list[str]
+    output: dict[int, bytes]
+
+
+def run_scenario(
+    scenario: Scenario,
+    argv: Sequence[str | os.PathLike[str]],
+    *,
+    capture: StrPath | None = None,
+    request: bytes | None = None,
+    answer: bytes = b"",
+) -> RealRun:
+    """Every image is the command `argv`. The capture is written even if the run is interrupted.
+
+    Raises FlysharkError for a fault that cannot be caused in this agent.
+    """
+    command = resolve_command(argv)
+    ours = is_our_agent(command)
+    if not ours:
+        _refuse_inside_faults(scenario)
+    host = OwnAgentHost(command) if ours else ForeignAgentHost(command)
+    host.clients.request, host.clients.answer = request, answer
+    run, interruption = None, None
+    output = nullcontext() if capture is None else replacing(capture, [command[0]])
+    with interrupts.unwinding(), output as file:
+        try:
+            with host:
+                try:
+                    run = host.clock.run(act_out(scenario, host), "coordinator")
+                finally:
+                    if isinstance(host, OwnAgentHost):
+                        host.catch_up()
+                    end = len(host.journal.entries)
+            del host.journal.entries[end:]  # our clearing up is no part of the story
+        except KeyboardInterrupt as error:
+            interruption = error
+        if file:
+            write_journal(file, host.journal)
+    if interruption or run is None:
+        raise interruption or KeyboardInterrupt
+    expect, unchecked = _checkable(run, ours)
+    run = run._replace(scenario=scenario._replace(expect=expect))
+    findings = [f"unmet: {line}" for line in unmet_expectations(run)] or list(_surprises(run))
+    printed = {process.number: process.stderr for process in host.processes if process.stderr}
+    return RealRun(run, ours, findings, unchecked, printed)
+
+
+def _refuse_inside_faults(scenario: Scenario) -> None:
+    images = scenario.images_by_name()
+    for name in dict.fromkeys(step.image for step in scenario.steps if step.do in STARTS):
+        if not images[name].missing and (faults := list(inside_faults(images[name]))):
+            raise FlysharkError(
+                f"{scenario.name}: image {name}: cannot cause {', '.join(faults)} inside a foreign agent; "
+                "only 'flyshark agent' can act this out"
+            )
+
+
+def _checkable(run: Run, sees_inside: bool) -> tuple[Outcome, list[str]]:
+    expect, unchecked = run.scenario.expect, []
+    if not sees_inside:
+        if expect.accepting is not None or expect.tasks:
+            names = ["accepting"] * (expect.accepting is not None) + ["tasks"] * bool(expect.tasks)
+            unchecked.append(f"{' and '.join(names)}: a foreign agent's inside cannot be seen")
+        expect = expect._replace(accepting=None, tasks=())
+    fates = Counter(client.outcome for client in run.clients)
+    if fates["accepted"] and not fates["served"] and not fates["lost"]:
+        unchecked.append("lost requests: none was ever answered, so give a --request that the server knows")
+        expect = expect._replace(clients_lost=None)
+    return expect, unchecked
+
+
+def _ending(result: StepResult) -> str:
+    return result.snapshot.phase.name + (f" with {result.raised}" if result.exception else "")
+
+
+def _surprises(run: Run) -> Iterator[str]:
+    """What the scenario says nothing of, and the model never does."""
+    lost = _lost(run) if run.scenario.expect.clients_lost is None else 0
+    strange, models = (
+        list(range(len(run.steps))),
+        (simulate(run.scenario, seed) for seed in range(MODEL_SEEDS)),
+    )
+    for model in models:
+        strange = [index for index in strange if _ending(model.steps[index]) != _ending(run.steps[index])]
+        lost = 0 if _lost(model) else lost
+        if not (strange or lost):
+            return
+    for index in strange[:1]:
+        found, expected = _ending(run.steps[index]), _ending(model.steps[index])
+        yield f"step {index + 1} ({run.steps[index].step.do}) ended {found}; the model ends {expected}"
+    if lost:
+        yield f"the upgrade lost {counted(lost, 'request')}; the model loses none"
+
+
+def _lost(run: Run) -> int:
+    return sum(client.outcome == "lost" for client in run.clients)
