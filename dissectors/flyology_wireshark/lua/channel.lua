@@ -87,8 +87,8 @@ local function test_authority(self, sender, frame)
       return breach("capture.late_start", "the capture joins this channel at " .. KINDS[frame.kind])
     end
   elseif frame.name ~= self.name then
-    local rest = " as " .. text.authority(frame.name) .. " on the channel of " .. text.authority(self.name)
-    return sent("authority.mismatch", sender, frame, rest)
+    local forged, own = text.authorities[frame.name].whole, text.authorities[self.name].whole
+    return sent("authority.mismatch", sender, frame, " as " .. forged .. " on the channel of " .. own)
   end
 end
 

@@ -2,7 +2,7 @@
 
 local use = ...
 local T, text = use("tables"), use("text")
-local byte, sub, unsigned, halves = string.byte, string.sub, text.unsigned, text.halves
+local byte, sub, find, unsigned, halves = string.byte, string.sub, string.find, text.unsigned, text.halves
 
 local codec = {}
 
@@ -57,22 +57,37 @@ function codec.sender_of(data)
   return T.SENDER_OF[byte(data, AT.kind) or 0] or codec.Sender.Coordinator
 end
 
+local NAME_FIRST, NAME_LAST = AT.coordinator, AT.coordinator + NAME_LENGTH - 1
+local ZERO_ID, REMEMBERED_SEQUENCES = string.rep("\0", 8), 16
+local shapes = {} -- of valid headers with no text behind them, by their bytes around the authority
+
+local function shape_of(data, around)
+  local status = #data < HEADER_LENGTH and Status.Need_More_Data or status_of(HEADER, data)
+  if status ~= DECODED then return nil, status end
+  local kind, high, low = byte(data, AT.kind), halves(data, AT.sequence)
+  local shape = { kind = kind, high = high, low = low, size = codec.declared_length(data) }
+  local is_usual = shape.size == HEADER_LENGTH + (T.PAYLOADS[kind] and T.PAYLOADS[kind].size or 0)
+  if is_usual and high == 0 and low < REMEMBERED_SEQUENCES then shapes[around] = shape end
+  return shape
+end
+
 -- A frame that does not decode has only `size` and `status`. `name` is the authority's bytes.
 function codec.frame(data)
-  local size = #data
-  local status = size < HEADER_LENGTH and Status.Need_More_Data or status_of(HEADER, data)
-  local extra = status == DECODED and size - codec.declared_length(data) or 0
-  if extra ~= 0 then status = extra > 0 and Status.Wrong_Length or Status.Need_More_Data end
-  if status ~= DECODED then return { size = size, status = status } end
-  local kind, payload = byte(data, AT.kind), sub(data, HEADER_LENGTH + 1)
-  local layout, high, low = T.PAYLOADS[kind], halves(data, AT.sequence)
+  local size, name = #data, sub(data, NAME_FIRST, NAME_LAST)
+  local around = sub(data, 1, NAME_FIRST - 1) .. sub(data, NAME_LAST + 1, HEADER_LENGTH)
+  local shape, status = shapes[around], nil
+  if not shape or find(name, ZERO_ID, 1, true) then shape, status = shape_of(data, around) end
+  if not shape or shape.size ~= size then
+    return { size = size, status = status or size > shape.size and Status.Wrong_Length or Status.Need_More_Data }
+  end
+  local layout, payload = T.PAYLOADS[shape.kind], size > HEADER_LENGTH and sub(data, HEADER_LENGTH + 1) or ""
   return {
     size = size,
-    status = status,
-    kind = kind,
-    name = sub(data, AT.coordinator, AT.coordinator + NAME_LENGTH - 1),
-    sequence_high = high,
-    sequence_low = low,
+    status = DECODED,
+    kind = shape.kind,
+    name = name,
+    sequence_high = shape.high,
+    sequence_low = shape.low,
     payload = payload,
     payload_status = layout and (#payload == layout.size and status_of(layout, payload) or Status.Wrong_Length),
   }

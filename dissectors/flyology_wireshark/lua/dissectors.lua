@@ -9,40 +9,36 @@ local is_following_again
 
 local function reset(again)
   is_following_again = again
-  tracker.reset(again)
-  tagged.reset()
-  tcp.reset()
+  tracker.reset()
+  tagged.reset(again)
+  tcp.reset(again)
 end
 
 function flyology.init()
   reset(false)
 end
 
--- The first pass of `tshark -2` hides TCP's sequence numbers, so then the second follows everything again.
-local function begin_packet(pinfo)
-  if tcp.lacked_numbers and not is_following_again and pinfo.visited then reset(true) end
-end
-
+-- Whether this packet has yet to be followed. The first pass of `tshark -2` hides TCP's sequence numbers, so
+-- then the second follows everything again.
 local function is_new(pinfo)
-  return is_following_again or not pinfo.visited
+  if is_following_again or not pinfo.visited then return true end
+  if tcp.lacked_numbers then reset(true) end
+  return is_following_again
 end
 
 function flyology.dissector(tvb, pinfo, root)
-  begin_packet(pinfo)
   if pinfo.match_uint == EXPORTED_PDU then
-    tagged.dissect_frame(tvb, pinfo, root)
+    tagged.dissect_frame(tvb, pinfo, root, is_new(pinfo))
   elseif not pinfo.in_error_pkt then -- as a segment that ICMP quotes is
     tcp.dissect(tvb, pinfo, root, is_new(pinfo))
   end
 end
 
 function flyology_event.dissector(tvb, pinfo, root)
-  begin_packet(pinfo)
-  tagged.dissect_event(tvb, pinfo, root)
+  tagged.dissect_event(tvb, pinfo, root, is_new(pinfo))
 end
 
 flyology:register_heuristic("tcp", function(tvb, pinfo, root)
-  begin_packet(pinfo)
   if not tcp.is_flyology(tvb, pinfo, is_new(pinfo)) or pinfo.in_error_pkt then return false end
   pinfo.conversation = flyology
   tcp.dissect(tvb, pinfo, root, is_new(pinfo))

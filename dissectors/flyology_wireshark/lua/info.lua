@@ -1,32 +1,16 @@
 -- A record's columns in the packet list. Mirrors analysis/dissection/summary.py.
 
 local use = ...
-local T, codec, text, tracker = use("tables"), use("codec"), use("text"), use("tracker")
+local T, codec, text = use("tables"), use("codec"), use("text")
 local Kind, EventType, NAMES = codec.Kind, codec.EventType, T.NAMES
 
 local info = {}
 
 local ROLE_AT = codec.places(T.PAYLOADS[Kind.Provision]).role
 local ID_PREFIXES = { coordinator = " ", upgrade = "/", candidate = "/" }
-local NO_NAME = string.rep("\0", 24)
 
--- Few authorities are in use at a time, so their texts are kept until the next garbage collection.
-local named = setmetatable({}, {
-  __mode = "v",
-  __index = function(cache, name)
-    local coordinator, upgrade, candidate = text.ids(name)
-    local texts = {
-      authority = " " .. coordinator .. "/" .. upgrade .. "/" .. candidate .. " seq=",
-      coordinator = coordinator == "0" and "coordinator" or "coordinator " .. coordinator,
-      image = candidate == "0" and "image" or "image " .. candidate,
-    }
-    cache[name] = texts
-    return texts
-  end,
-})
-
-local function tail(slot)
-  local phase, breach = tracker.phases[slot], tracker.breaches[slot]
+local function tail(note)
+  local phase, breach = note.phase, note.breach
   local words = phase and " [" .. NAMES.Phase[phase] .. "]" or ""
   return breach and words .. " [" .. NAMES.Severity[breach.rule.severity] .. ": " .. breach.rule.id .. "]" or words
 end
@@ -40,14 +24,15 @@ local function detail(frame)
   return role and " role=" .. role or result and " " .. result or ""
 end
 
-function info.of_frame(slot, frame)
-  if not frame.kind then return NAMES.Status[frame.status] .. " length=" .. frame.size .. tail(slot) end
+function info.of_frame(note, frame)
+  if not frame.kind then return NAMES.Status[frame.status] .. " length=" .. frame.size .. tail(note) end
+  local authority = text.authorities[frame.name].whole
   local sequence = text.decimal(frame.sequence_high, frame.sequence_low)
-  return NAMES.Kind[frame.kind] .. named[frame.name].authority .. sequence .. detail(frame) .. tail(slot)
+  return NAMES.Kind[frame.kind] .. " " .. authority .. " seq=" .. sequence .. detail(frame) .. tail(note)
 end
 
-function info.of_event(slot, event)
-  if not event then return "Unreadable event" .. tail(slot) end
+function info.of_event(note, event)
+  if not event then return "Unreadable event" .. tail(note) end
   local words = NAMES.EventType[event.type]
   for _, field in ipairs(T.EVENTS[event.type]) do
     local name, value = field.name, event[field.name]
@@ -59,16 +44,16 @@ function info.of_event(slot, event)
       words = words .. " " .. name .. "=" .. (field.names and NAMES[field.names][value] or value)
     end
   end
-  return words .. tail(slot)
+  return words .. tail(note)
 end
 
 -- The source and the destination.
-function info.peers(slot, sender, event)
-  local texts = named[tracker.labels[slot].name or NO_NAME]
-  if event and event.type == EventType.Call then return "operator", texts.coordinator end
-  if event and event.type == EventType.Return then return texts.coordinator, "operator" end
-  if sender == codec.Sender.Agent then return texts.image, texts.coordinator end
-  return texts.coordinator, texts.image
+function info.peers(note, event)
+  local label = note.label
+  if event and event.type == EventType.Call then return "operator", label.coordinator end
+  if event and event.type == EventType.Return then return label.coordinator, "operator" end
+  if note.sender == codec.Sender.Agent then return label.image, label.coordinator end
+  return label.coordinator, label.image
 end
 
 return info

@@ -3,105 +3,122 @@
 
 local use = ...
 local T, codec, tracker = use("tables"), use("codec"), use("tracker")
-local info, tree = use("info"), use("tree")
+local Notes, info, tree = use("notes"), use("info"), use("tree")
 local Sender, EventType, Recorder = codec.Sender, codec.EventType, codec.Recorder
 
 local tagged = {}
 
-local NO_ADDRESS = "0.0.0.0"
+local COORDINATOR, AGENT = Sender.Coordinator, Sender.Agent
+local NO_ADDRESS = { [""] = true, NONE = true, ["0.0.0.0"] = true }
 local OPENING_EVENTS = { [EventType.Spawn] = true, [EventType.Spawn_Failed] = true, [EventType.Running] = true }
-local senders, by_authority, latest
+local notes, notes_before, by_authority, latest
 
-function tagged.reset()
-  senders, by_authority = {}, {}
-  latest = { key = "", origin = "", recorder = Recorder.Unknown }
+-- Followed `again`, requests still know their replies.
+function tagged.reset(again)
+  notes_before, notes = again and notes, Notes.new()
+  by_authority, latest = {}, { key = "" }
 end
 
 -- For a record with no addresses. A new authority opens a channel, unless its frame carries on the latest one.
-local function route_by_authority(name, opens, sender, sequence)
-  if not name then return latest end
-  if not by_authority[name] and (opens or latest.key == "" or sequence ~= (latest[sender] or 0) + 1) then
-    by_authority[name] = { key = name, origin = "", recorder = Recorder.Unknown }
+local function channel_by_authority(name, opens, sender, sequence)
+  if name then
+    if not by_authority[name] and (opens or latest.key == "" or sequence ~= (latest[sender] or 0) + 1) then
+      by_authority[name] = { key = name }
+    end
+    latest = by_authority[name] or latest
+    latest[sender] = sequence
   end
-  latest = by_authority[name] or latest
-  latest[sender] = sequence
-  return latest
+  return latest.key, "", Recorder.Unknown
 end
+
+local recorders = {}
 
 -- The recorder that an address names; nil unless it stands for a coordinator's process.
 local function recorder_of(address)
-  local recorder = (tonumber(address:match("^(%d+)%.")) or 0) - T.ORIGIN_PREFIX
-  return recorder >= 0 and (T.NAMES.Recorder[recorder] and recorder or Recorder.Unknown) or nil
-end
-
-local function address_text(address)
-  local shown = tostring(address)
-  return (shown == "" or shown == "NONE") and NO_ADDRESS or shown
-end
-
--- The sender, and the route unless the tags name none. `frame_data` is nil for an event.
-local function read_tags(pinfo, frame_data)
-  local origin, image, sender = address_text(pinfo.src), address_text(pinfo.dst), pinfo.p2p_dir
-  if sender ~= Sender.Coordinator and sender ~= Sender.Agent then
-    local is_to_origin = recorder_of(image) and not recorder_of(origin)
-    sender = frame_data and codec.sender_of(frame_data) or is_to_origin and Sender.Agent or Sender.Coordinator
+  if not recorders[address] then
+    local recorder = (tonumber(address:match("^(%d+)%.")) or 0) - T.ORIGIN_PREFIX
+    recorders[address] = recorder >= 0 and (T.NAMES.Recorder[recorder] and recorder or Recorder.Unknown) or nil
   end
-  if sender == Sender.Agent then origin, image = image, origin end
+  return recorders[address]
+end
+
+-- The sender; then the key, origin and recorder, unless the tags name no channel. An event has no `frame_data`.
+local function read_tags(pinfo, frame_data)
+  local origin, image, sender = tostring(pinfo.src), tostring(pinfo.dst), pinfo.p2p_dir
+  if sender ~= COORDINATOR and sender ~= AGENT then
+    local is_to_origin = recorder_of(image) and not recorder_of(origin)
+    sender = frame_data and codec.sender_of(frame_data) or is_to_origin and AGENT or COORDINATOR
+  end
+  if sender == AGENT then origin, image = image, origin end
   local key, recorder = origin .. " " .. image, recorder_of(origin)
   if not (recorder or recorder_of(image)) then -- between real addresses, only ports tell connections apart
     local near, far = pinfo.src_port, pinfo.dst_port
-    if origin == NO_ADDRESS and image == NO_ADDRESS and near + far == 0 then return sender, nil end
-    key = key .. " " .. (sender == Sender.Agent and far .. " " .. near or near .. " " .. far)
+    if NO_ADDRESS[origin] and NO_ADDRESS[image] and near + far == 0 then return sender end
+    key = key .. " " .. (sender == AGENT and far .. " " .. near or near .. " " .. far)
   end
-  return sender, { key = key, origin = origin, recorder = recorder or Recorder.Unknown }
+  return sender, key, origin, recorder or Recorder.Unknown
 end
 
-local function set_columns(pinfo, protocol, line, source, destination)
-  -- Wireshark would fill these two columns from the addresses. Its flow graph has copies of its own.
-  local columns, none = pinfo.cols, pinfo.dl_src
+-- Nil where a tree is printed and columns are not: with no such column, Wireshark gives its name as its text.
+local function columns_of(pinfo, root)
+  local columns = pinfo.cols
+  if not (root.visible and tostring(columns.info) == "(info)") then return columns end
+end
+
+local function set_columns(pinfo, columns, protocol, line, source, destination)
+  -- Wireshark would fill two of them from the addresses. Its flow graph has copies of its own.
+  local none = pinfo.dl_src
   pinfo.src, pinfo.dst = none, none
   columns.protocol, columns.info, columns.src, columns.dst = protocol, line, source, destination
 end
 
-local function dissect_event(tvb, pinfo, root, data, sender, route)
-  local slot, event = pinfo.number, codec.event(data)
-  if not senders[slot] then
-    if not sender then sender, route = read_tags(pinfo) end
-    local name = OPENING_EVENTS[data:byte(2) or 0] and codec.name_in_event(data)
-    tracker.event(slot, route or route_by_authority(name, true, sender, 0), sender, event)
-    senders[slot] = sender
+local function dissect_event(tvb, pinfo, root, is_new, data, frame_data)
+  local number, event = pinfo.number, codec.event(data)
+  local note = not is_new and notes:get(number)
+  if not note then
+    local sender, key, origin, recorder = read_tags(pinfo, frame_data)
+    if not key then
+      local name = OPENING_EVENTS[data:byte(2) or 0] and codec.name_in_event(data)
+      key, origin, recorder = channel_by_authority(name, true, sender, 0)
+    end
+    note = notes:put(number, tracker.event(event, sender, key, origin, recorder))
   end
-  sender = senders[slot]
-  set_columns(pinfo, T.PROTOCOL_COLUMNS[2], info.of_event(slot, event), info.peers(slot, sender, event))
-  tree.event(root, tvb, #data, slot, sender, event)
+  local columns = columns_of(pinfo, root)
+  if columns then
+    set_columns(pinfo, columns, T.PROTOCOL_COLUMNS[2], info.of_event(note, event), info.peers(note, event))
+  end
+  tree.event(root, tvb, #data, note, event)
 end
 
 -- What is left of a snapped record must not pass for a short frame that a peer sent.
-local function dissect_snapped(pinfo, root, lost, frame_data)
+local function dissect_snapped(pinfo, root, is_new, lost, frame_data)
   local hole = codec.encode_hole(lost, T.SNAPPED)
-  dissect_event(ByteArray.new(hole, true):tvb("Flyology hole"), pinfo, root, hole, read_tags(pinfo, frame_data))
+  dissect_event(ByteArray.new(hole, true):tvb("Flyology hole"), pinfo, root, is_new, hole, frame_data)
 end
 
-function tagged.dissect_frame(tvb, pinfo, root)
+function tagged.dissect_frame(tvb, pinfo, root, is_new)
   local data, size = tvb:raw(), tvb:reported_len()
-  if #data < size then return dissect_snapped(pinfo, root, size, data) end
-  local slot, frame = pinfo.number, codec.frame(data)
-  if not senders[slot] then
-    local sender, route = read_tags(pinfo, data)
-    local sequence = frame.sequence_low
-    route = route or route_by_authority(frame.name, tracker.opens_channel(frame), sender, sequence)
-    tracker.frame(slot, pinfo.rel_ts, route, sender, frame)
-    senders[slot] = sender
+  if #data < size then return dissect_snapped(pinfo, root, is_new, size, data) end
+  local number, frame = pinfo.number, codec.frame(data)
+  local note = not is_new and notes:get(number)
+  if not note then
+    local sender, key, origin, recorder = read_tags(pinfo, data)
+    if not key then
+      local opens = tracker.opens_channel(frame)
+      key, origin, recorder = channel_by_authority(frame.name, opens, sender, frame.sequence_low)
+    end
+    note = notes:put(number, tracker.frame(number, pinfo.rel_ts, frame, sender, key, origin, recorder))
+    if notes_before then note.response = (notes_before:get(number) or note).response end
   end
-  local sender = senders[slot]
-  set_columns(pinfo, T.PROTOCOL_COLUMNS[1], info.of_frame(slot, frame), info.peers(slot, sender))
-  tree.frame(root, tvb, 0, slot, sender, frame)
+  local columns = columns_of(pinfo, root)
+  if columns then set_columns(pinfo, columns, T.PROTOCOL_COLUMNS[1], info.of_frame(note, frame), info.peers(note)) end
+  tree.frame(root, tvb, 0, note, frame)
 end
 
-function tagged.dissect_event(tvb, pinfo, root)
+function tagged.dissect_event(tvb, pinfo, root, is_new)
   local data = tvb:raw()
-  if #data < tvb:reported_len() then return dissect_snapped(pinfo, root, 0) end
-  dissect_event(tvb, pinfo, root, data)
+  if #data < tvb:reported_len() then return dissect_snapped(pinfo, root, is_new, 0) end
+  dissect_event(tvb, pinfo, root, is_new, data)
 end
 
 return tagged

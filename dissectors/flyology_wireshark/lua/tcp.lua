@@ -7,13 +7,12 @@
 local use = ...
 local T, codec, tracker = use("tables"), use("codec"), use("tracker")
 local info, tree = use("info"), use("tree")
-local MAGIC, HEADER_LENGTH = T.MAGIC, T.HEADER.size
+local MAGIC, HEADER_LENGTH, TCP = T.MAGIC, T.HEADER.size, codec.Recorder.Tcp
 
 local tcp = {}
 
 local MAXIMUM_FRAME = HEADER_LENGTH + T.MAXIMUM_PAYLOAD
 local WINDOW, WRAP = 0x100000, 0x100000000
-local SLOT_STEP, HOLE_STEP = 1 / 0x10000, 1 / 0x40000 -- fractions of a packet's number
 local LOST, JOINED = "TCP segments are not in the capture", "the capture starts inside a frame"
 
 local stream_field, length_field = Field.new("tcp.stream"), Field.new("tcp.len")
@@ -21,8 +20,9 @@ local seq_field, ack_field = Field.new("tcp.seq_raw"), Field.new("tcp.ack_raw")
 
 local connections, probes, segments
 
-function tcp.reset()
-  connections, probes, segments = {}, {}, {}
+-- Followed `again`, each segment still has its earlier pieces, whose requests know their replies.
+function tcp.reset(again)
+  connections, probes, segments = {}, {}, again and segments or {}
   tcp.lacked_numbers = false
 end
 
@@ -123,8 +123,7 @@ end
 local function settle(connection, side, peer, data)
   side.sender = codec.sender_of(data)
   peer.sender = 1 - side.sender
-  local origin = (side.sender == codec.Sender.Coordinator and side or peer).address
-  connection.route = { key = connection.key, origin = origin, recorder = codec.Recorder.Tcp }
+  connection.origin = (side.sender == codec.Sender.Coordinator and side or peer).address
 end
 
 local function follow(tvb, pinfo)
@@ -133,18 +132,19 @@ local function follow(tvb, pinfo)
   local connection, side, peer = connection_of(pinfo, stream)
   tcp.lacked_numbers = not stream
   local pieces = cut(side, stream and new_bytes(data, side, peer, missing) or data, #data)
-  if pieces[1] and not connection.route then settle(connection, side, peer, pieces[1].data) end
-  for index, each in ipairs(connection.route and { peer, side } or {}) do
+  if pieces[1] and not connection.origin then settle(connection, side, peer, pieces[1].data) end
+  local number, key, origin = pinfo.number, connection.key, connection.origin
+  for _, each in ipairs(origin and { peer, side } or {}) do
     if each.hole then
-      local slot = pinfo.number - index * HOLE_STEP
       each.hole.type = codec.EventType.Hole
-      tracker.event(slot, connection.route, each.sender, each.hole)
-      pieces.hole, each.hole = pieces.hole or tracker.breaches[slot], nil
+      local breach = tracker.event(each.hole, each.sender, key, origin, TCP).breach
+      pieces.hole, each.hole = pieces.hole or breach, nil
     end
   end
   for index, piece in ipairs(pieces) do
-    piece.slot, piece.sender = pinfo.number + (index - 1) * SLOT_STEP, side.sender
-    tracker.frame(piece.slot, pinfo.rel_ts, connection.route, side.sender, codec.frame(piece.data))
+    piece.note = tracker.frame(number, pinfo.rel_ts, codec.frame(piece.data), side.sender, key, origin, TCP)
+    local before = segments[number] and segments[number][index]
+    if before then piece.note.response = before.note.response end
   end
   if missing > 0 then lose_place(side, missing) end
   return pieces
@@ -158,8 +158,8 @@ function tcp.dissect(tvb, pinfo, root, is_new)
   for index, piece in ipairs(pieces) do
     local frame, bytes, offset = codec.frame(piece.data), tvb, piece.offset
     if offset < 0 then bytes, offset = ByteArray.new(piece.data, true):tvb("Reassembled Flyology frame"), 0 end
-    tree.frame(root, bytes, offset, piece.slot, piece.sender, frame)
-    lines[index] = info.of_frame(piece.slot, frame)
+    tree.frame(root, bytes, offset, piece.note, frame)
+    lines[index] = info.of_frame(piece.note, frame)
   end
   if pieces.hole then tree.expert(root, pieces.hole) end
   pinfo.cols.protocol = T.PROTOCOL_COLUMNS[1]

@@ -73,14 +73,27 @@ function text.quoted(data)
   return '"' .. text.safe(data:sub(1, T.INFO_TEXT_BYTES)) .. (#data > T.INFO_TEXT_BYTES and '"...' or '"')
 end
 
--- The three ids of an authority, from its 24 bytes.
-function text.ids(name)
-  local decimal, halves = text.decimal, text.halves
-  return decimal(halves(name, 1)), decimal(halves(name, 9)), decimal(halves(name, 17))
-end
+-- The texts of an authority, by its 24 bytes. Few are in use at a time, so the garbage collector may drop them.
+text.authorities = setmetatable({}, {
+  __mode = "v",
+  __index = function(cache, name)
+    local decimal, halves = text.decimal, text.halves
+    local coordinator, candidate = decimal(halves(name, 1)), decimal(halves(name, 17))
+    local whole = coordinator .. "/" .. decimal(halves(name, 9)) .. "/" .. candidate
+    local texts = { coordinator = coordinator, candidate = candidate, whole = whole }
+    cache[name] = texts
+    return texts
+  end,
+})
 
-function text.authority(name)
-  return format("%s/%s/%s", text.ids(name))
+-- A channel's number and the names of its ends. An id that is not known is "0".
+function text.label(channel, coordinator, candidate)
+  return {
+    channel = channel,
+    coordinator = coordinator == "0" and "coordinator" or "coordinator " .. coordinator,
+    image = candidate == "0" and "image" or "image " .. candidate,
+    line = format("%d %s %s", channel, coordinator, candidate),
+  }
 end
 
 return text

@@ -2,27 +2,31 @@
 -- Mirrors tracker.py, moves.py and lanes.py in analysis/dissection.
 
 local use = ...
-local T, codec, Channel = use("tables"), use("codec"), use("channel")
+local T, codec, text, Channel = use("tables"), use("codec"), use("text"), use("channel")
 local Kind, Sender, State, Phase, EventType = codec.Kind, codec.Sender, codec.State, codec.Phase, codec.EventType
 local COMPLETED, ROLLBACK, NONE = Phase.Completed, Phase.Rollback_Required, {}
+local POSITIONS, HELLO, AGENT = T.POSITIONS, Kind.Hello, Sender.Agent
 
--- Notes are columns, by slot: a table for each record would double the memory. A slot is the packet's number,
--- plus a fraction for the later frames of a TCP segment.
+local NO_IDS = { coordinator = "0", candidate = "0" }
+local ENDED_LANES = 64 -- that are remembered after both their exit and their close
+
 local tracker = {}
-local lanes, serving, count
+local lanes, serving, ended, begun_count, ended_count
 
--- With `keep_responses`, requests still know their replies when the capture is followed again.
-function tracker.reset(keep_responses)
-  lanes, serving, count = {}, {}, 0
-  tracker.labels, tracker.phases, tracker.requests, tracker.waits, tracker.breaches = {}, {}, {}, {}, {}
-  tracker.responses = keep_responses and tracker.responses or {}
+function tracker.reset()
+  lanes, serving, ended, begun_count, ended_count = {}, {}, {}, 0, 0
 end
 
-local function begin(route, name, spawned)
-  count = count + 1
-  local lane = { channel = Channel.new(route.recorder, name), label = { number = count, name = name } }
-  lane.spawned, lanes[route.key] = spawned, lane
-  return lane
+local function label_of(number, name)
+  local ids = name and text.authorities[name] or NO_IDS
+  return text.label(number, ids.coordinator, ids.candidate)
+end
+
+local function begin(key, recorder, name, spawned)
+  begun_count = begun_count + 1
+  local channel, label = Channel.new(recorder, name), label_of(begun_count, name)
+  lanes[key] = { key = key, channel = channel, name = name, label = label, spawned = spawned }
+  return lanes[key]
 end
 
 local function state_of(lane)
@@ -84,65 +88,84 @@ local function finish(lane, sender, event)
   lane.gone = true
 end
 
-local function note(slot, route, lane, breach, is_ending)
+local function retire(lane, sender, event)
+  local was_over = lane.exited and lane.closed
+  lane.exited = lane.exited or event.type == EventType.Exit
+  lane.closed = lane.closed or (event.type == EventType.Close and sender == Sender.Coordinator)
+  if was_over or not (lane.exited and lane.closed) then return end
+  ended_count = ended_count % ENDED_LANES + 1
+  local oldest = ended[ended_count]
+  if oldest and lanes[oldest.key] == oldest then lanes[oldest.key] = nil end
+  ended[ended_count] = lane
+end
+
+local function complete(note, origin, lane, breach, is_ending)
   local channel = lane.channel
-  local phase = channel:position().phase
+  local phase = POSITIONS[channel.positions[1]].phase
   if phase == Phase.Draining_Previous and not is_ending then
     if lane.promoted then
       move_after_promotion(lane)
     else
-      local coordinator = route.origin .. channel.name:sub(1, 8)
+      local coordinator = origin .. channel.name:sub(1, 8)
       serving[coordinator] = promote(lane, serving[coordinator])
     end
   end
-  if lane.label.name ~= channel.name then lane.label = { number = lane.label.number, name = channel.name } end
-  tracker.labels[slot], tracker.phases[slot] = lane.label, lane.outcome or phase
-  if breach and channel:is_news(breach) then tracker.breaches[slot] = breach end
+  if lane.name ~= channel.name then
+    lane.name, lane.label = channel.name, label_of(lane.label.channel, channel.name)
+  end
+  note.label, note.phase = lane.label, lane.outcome or phase
+  if breach and channel:is_news(breach) then note.breach = breach end
+  return note
 end
 
-local function link(slot, time, lane, sender, kind)
-  if sender == Sender.Coordinator then
-    local reused = lane.earlier or {}
-    reused.kind, reused.slot, reused.time = kind, slot, time
-    lane.earlier, lane.latest = lane.latest, reused
-  elseif not (kind == Kind.Failure_Message and T.IDLE[state_of(lane)]) then
-    local answers, latest, earlier = T.ANSWERS[kind] or NONE, lane.latest, lane.earlier
-    local request = latest and answers[latest.kind] and latest or earlier and answers[earlier.kind] and earlier
-    if request then
-      tracker.requests[slot], tracker.waits[slot] = request.slot, time - request.time
-      tracker.responses[request.slot] = tracker.responses[request.slot] or slot
-    end
-  end
+local function note_of_reply(number, time, lane, kind)
+  local answers, latest, earlier = T.ANSWERS[kind] or NONE, lane.latest, lane.earlier
+  local request = latest and answers[latest.kind] and latest or earlier and answers[earlier.kind] and earlier
+  if not request or (kind == Kind.Failure_Message and T.IDLE[state_of(lane)]) then return { sender = AGENT } end
+  request.response = request.response or number
+  if request.keep_in then request.keep_in[request.number] = request end -- see notes.lua
+  return { sender = AGENT, request = request.number, wait = time - request.time, label = false, phase = false }
 end
 
 function tracker.opens_channel(frame)
   return frame.kind == Kind.Hello and frame.sequence_low == 1 and frame.sequence_high == 0
 end
 
--- A `route` is a channel's `key`, the `origin` that stands for its coordinator, and its `recorder`.
-function tracker.frame(slot, time, route, sender, frame)
-  local lane = lanes[route.key]
-  local hello = sender == Sender.Coordinator and tracker.opens_channel(frame) and frame.name or nil
-  if not lane or (hello and is_replaced_by_hello(lane, hello)) then lane = begin(route, hello, false) end
-  if frame.kind then link(slot, time, lane, sender, frame.kind) end
-  note(slot, route, lane, lane.channel:frame(sender, frame))
+-- These give a record's note: its `sender` and `label`, and any `phase`, `breach`, `response`, `request` and
+-- `wait`. `key` stands for the channel, and `origin` for its coordinator.
+
+function tracker.frame(number, time, frame, sender, key, origin, recorder)
+  local lane, kind = lanes[key], frame.kind
+  local hello = kind == HELLO and sender ~= AGENT and tracker.opens_channel(frame) and frame.name or nil
+  if not lane or (hello and is_replaced_by_hello(lane, hello)) then lane = begin(key, recorder, hello, false) end
+  local note
+  if kind and sender == AGENT then
+    note = note_of_reply(number, time, lane, kind)
+  else
+    note = { sender = sender, number = number, time = time, kind = kind, label = false, phase = false }
+    if kind then lane.earlier, lane.latest = lane.latest, note end
+  end
+  return complete(note, origin, lane, lane.channel:frame(sender, frame))
 end
 
-function tracker.event(slot, route, sender, event)
-  local event_type = event and event.type
+function tracker.event(event, sender, key, origin, recorder)
+  local note, event_type = { sender = sender, label = false, phase = false }, event and event.type
   if event_type == EventType.Call or event_type == EventType.Return then
-    tracker.labels[slot] = { name = event.authority }
+    note.label = label_of(0, event.authority)
+    return note
   elseif event_type == EventType.Spawn or event_type == EventType.Spawn_Failed then
-    local lane = begin(route, event.authority, true)
+    local lane = begin(key, recorder, event.authority, true)
     if event_type == EventType.Spawn_Failed then lane.outcome, lane.gone = Phase.Failed, true end
-    note(slot, route, lane)
-  else
-    local lane = lanes[route.key] or begin(route, nil, false)
-    local breach = lane.channel:event(sender, event)
-    local is_ending = event_type == EventType.Close or event_type == EventType.Exit
-    if is_ending and route.recorder ~= codec.Recorder.Tcp then finish(lane, sender, event) end
-    note(slot, route, lane, breach, is_ending)
+    return complete(note, origin, lane)
   end
+  local lane = lanes[key] or begin(key, recorder, nil, false)
+  local breach = lane.channel:event(sender, event)
+  local is_ending = event_type == EventType.Close or event_type == EventType.Exit
+  if is_ending and recorder ~= codec.Recorder.Tcp then
+    finish(lane, sender, event)
+    retire(lane, sender, event)
+  end
+  return complete(note, origin, lane, breach, is_ending)
 end
 
 return tracker

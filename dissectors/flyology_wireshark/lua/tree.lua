@@ -2,7 +2,7 @@
 
 local use = ...
 local T, codec, text = use("tables"), use("codec"), use("text")
-local protocols, tracker = use("protocols"), use("tracker")
+local protocols = use("protocols")
 local F, EVENT_FIELDS, HEADER_LENGTH = protocols.fields.flyology, protocols.fields.flyology_event, T.HEADER.size
 local floor = math.floor
 
@@ -12,12 +12,12 @@ local tree = {}
 local add, set_generated, referenced, range, frames, events
 
 -- Whether anything reads our fields: printing summary lines does not.
-local function is_wanted(root, tvb, slot, is_event)
+local function is_wanted(root, tvb, note, is_event)
   if not add then
     add, set_generated, referenced, range = root.add, root.set_generated, root.referenced, tvb.range
     frames, events = Dissector.get("flyology"), Dissector.get("flyology_event")
   end
-  return referenced(root, frames) or tracker.breaches[slot] or (is_event and referenced(root, events))
+  return referenced(root, frames) or note.breach or (is_event and referenced(root, events))
 end
 
 local function add_layout(branch, tvb, layout, offset, size)
@@ -30,28 +30,27 @@ local function add_layout(branch, tvb, layout, offset, size)
 end
 
 local function duration(seconds)
-  local sign, length = seconds < 0 and -1 or 1, math.abs(seconds)
-  local nanoseconds = floor(length % 1 * 1e9 + 0.5)
-  return NSTime(sign * (floor(length) + floor(nanoseconds / 1e9)), sign * (nanoseconds % 1000000000))
+  local sign = seconds < 0 and -1 or 1
+  local whole = floor(sign * seconds + 0.5e-9)
+  return NSTime(sign * whole, sign * floor((sign * seconds - whole) * 1e9 + 0.5))
 end
 
 function tree.expert(branch, breach)
   branch:add_proto_expert_info(protocols.experts[breach.rule.id], breach.rule.id .. ": " .. breach.message)
 end
 
-local function add_notes(branch, slot, sender)
-  local phase, request, response = tracker.phases[slot], tracker.requests[slot], tracker.responses[slot]
-  local breach = tracker.breaches[slot]
-  set_generated(add(branch, F.sender, sender))
+local function add_notes(branch, note)
+  local phase, request, response, breach = note.phase, note.request, note.response, note.breach
+  set_generated(add(branch, F.sender, note.sender))
   if phase then
-    set_generated(add(branch, F.channel, tracker.labels[slot].number))
+    set_generated(add(branch, F.channel, note.label.channel))
     set_generated(add(branch, F.phase, phase))
   end
   if request then
-    set_generated(add(branch, F.request_in, floor(request)))
-    set_generated(add(branch, F.response_time, duration(tracker.waits[slot])))
+    set_generated(add(branch, F.request_in, request))
+    set_generated(add(branch, F.response_time, duration(note.wait)))
   end
-  if response then set_generated(add(branch, F.response_in, floor(response))) end
+  if response then set_generated(add(branch, F.response_in, response)) end
   if breach then
     set_generated(add(branch, F.rule, breach.rule.id))
     set_generated(add(branch, F.severity, breach.rule.severity))
@@ -60,8 +59,8 @@ local function add_notes(branch, slot, sender)
 end
 
 -- The frame lies at `offset` in `tvb`.
-function tree.frame(root, tvb, offset, slot, sender, frame)
-  if not is_wanted(root, tvb, slot) then return end
+function tree.frame(root, tvb, offset, note, frame)
+  if not is_wanted(root, tvb, note) then return end
   local branch = add(root, protocols.flyology, range(tvb, offset, frame.size))
   add_layout(branch, tvb, T.HEADER, offset, frame.size)
   set_generated(add(branch, F.status, frame.status))
@@ -73,11 +72,11 @@ function tree.frame(root, tvb, offset, slot, sender, frame)
   elseif frame.kind == codec.Kind.Failure_Message then
     add(branch, F.failure, range(tvb, offset + HEADER_LENGTH, payload_size), text.safe(frame.payload))
   end
-  add_notes(branch, slot, sender)
+  add_notes(branch, note)
 end
 
-function tree.event(root, tvb, size, slot, sender, event)
-  if not is_wanted(root, tvb, slot, true) then return end
+function tree.event(root, tvb, size, note, event)
+  if not is_wanted(root, tvb, note, true) then return end
   local branch = add(root, protocols.flyology_event, range(tvb, 0, size))
   if size > 0 then add(branch, EVENT_FIELDS.version, range(tvb, 0, 1)) end
   if size > 1 then add(branch, EVENT_FIELDS.type, range(tvb, 1, 1)) end
@@ -92,7 +91,7 @@ function tree.event(root, tvb, size, slot, sender, event)
       offset = offset + 2 + #value
     end
   end
-  add_notes(branch, slot, sender)
+  add_notes(branch, note)
 end
 
 return tree
