@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from flyology_scapy.capture.batch import Batch
 from flyology_scapy.capture.source import Capture
@@ -29,3 +30,29 @@ def _with_bar(capture: Capture, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in batches:
             progress.update(task, completed=capture.bytes_read)
             yield batch
+
+
+@contextmanager
+def counting(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with the work done and its total."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, began = progress.add_task(title), 0.0
+
+    def show(done: int, total: int) -> None:
+        nonlocal began
+        began = began or time.monotonic()
+        if time.monotonic() > began + PATIENCE_S:
+            progress.start()
+            progress.update(task, completed=done, total=total)
+
+    try:
+        yield show
+    finally:
+        if progress.live.is_started:
+            progress.stop()

@@ -5,11 +5,9 @@ from heapq import merge
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from flyology_scapy.analysis.check import Reading, no_traffic
-from flyology_scapy.analysis.narrow import upgrade_records
+from flyology_scapy.analysis.check import Reading
 from flyology_scapy.capture.events import Exit, Task, encode_event
 from flyology_scapy.capture.records import Record
-from flyology_scapy.capture.source import Capture
 from flyology_scapy.errors import DamagedCapture
 from flyology_scapy.files import StrPath
 from flyology_scapy.protocol.frame import Authority
@@ -20,6 +18,7 @@ from flyology_sim.replay.completion import complete
 from flyology_sim.replay.damage import damageable_tracks
 from flyology_sim.replay.findings import Cause, Divergence, Moment
 from flyology_sim.replay.operations import Inferred, infer_operations
+from flyology_sim.replay.source import Source
 from flyology_sim.replay.tracks import Life, Packet, Track, lives_in
 
 Progress = Callable[[int, int], object]  # packets done, and their total
@@ -132,9 +131,9 @@ class Replay(NamedTuple):
                 if image := operation.image:
                     is_assumed = not any(p.number for p in image.packets if p.at < operation.end)
                     outcomes.append(Outcome(authority, phases, image.number, is_assumed))
-                elif outcomes and outcomes[-1].authority == authority:
-                    if outcomes[-1].possible_phases[0] not in TERMINAL and phase is not Phase.Stable:
-                        outcomes[-1] = outcomes[-1]._replace(possible_phases=phases)
+                elif outcomes and outcomes[-1].authority == authority and phase is not Phase.Stable:
+                    is_open = outcomes[-1].possible_phases[0] not in TERMINAL
+                    outcomes[-1] = outcomes[-1]._replace(possible_phases=phases) if is_open else outcomes[-1]
         return outcomes
 
 
@@ -175,32 +174,6 @@ def _follow(
             if divergence and (first is None or divergence.packet.at <= first.packet.at):
                 first = divergence
     return Explained(life, operations, conducts, first)
-
-
-class Source:
-    """The records of some inputs. Damage ends them quietly, and is left in `damage`."""
-
-    def __init__(self, paths: Sequence[StrPath], upgrade: int | None = None, reading: Reading = iter) -> None:
-        self._paths, self._upgrade, self._reading = paths, upgrade, reading
-        self.names = [str(path) for path in paths]
-        self.damage: DamagedCapture | None = None
-        self.packets = 0
-
-    def __iter__(self) -> Iterator[Record]:
-        try:
-            if self._upgrade is not None:
-                yield from upgrade_records(self._paths, self._upgrade)
-                return
-            capture = Capture(*self._paths)
-            self.names = capture.names
-            for batch in self._reading(capture):
-                yield from batch
-            self.packets = capture.packets
-        except DamagedCapture as damage:
-            self.damage = damage
-
-    def nothing_found(self) -> Exception:
-        return self.damage or no_traffic(self.names, self.packets)
 
 
 def replay(

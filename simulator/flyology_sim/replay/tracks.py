@@ -23,12 +23,17 @@ from flyology_scapy.capture.events import (
 from flyology_scapy.capture.records import IMAGE_MASK, Record, Recorder, recorder_of
 from flyology_scapy.protocol.frame import Authority, Frame, decode
 from flyology_scapy.protocol.payloads import Provision, decode_payload
-from flyology_scapy.protocol.wire import Kind, Sender
+from flyology_scapy.protocol.wire import HEADER_LENGTH, Kind, Sender
 from flyology_sim.hosts.journal import KIND_OFFSET
 
 _ACTIONS = {bytes, Spawn, SpawnFailed, Descriptor, Close, Call, Return}
-_HELLO = bytes([Kind.Hello])
+_KINDS = {bytes([kind]): kind for kind in Kind}
 _decode_event = lru_cache(maxsize=1024)(decode_event)
+
+
+def kind_of(data: bytes) -> Kind | None:
+    """What the bytes claim to be, valid or not."""
+    return _KINDS.get(data[KIND_OFFSET : KIND_OFFSET + 1])
 
 
 def frame_of(item: object) -> Frame | None:
@@ -97,16 +102,20 @@ class Track:
     @property
     def provision(self) -> Provision | None:
         for packet in self.packets:
-            if packet.sender is Sender.Coordinator and (frame := packet.frame):
-                if frame.kind is Kind.Provision:
-                    provision = decode_payload(frame.kind, frame.payload)[1]
-                    return provision if isinstance(provision, Provision) else None
+            item = packet.item
+            if (
+                type(item) is bytes
+                and packet.sender is Sender.Coordinator
+                and kind_of(item) is Kind.Provision
+            ):
+                provision = decode_payload(Kind.Provision, item[HEADER_LENGTH:])[1]
+                return provision if isinstance(provision, Provision) else None
         return None
 
     def is_reused_by(self, item: bytes | Event) -> bool:
         """Does another image begin here, as when a pid or a port comes round again?"""
         if type(item) is bytes:
-            if not self.is_over or item[KIND_OFFSET : KIND_OFFSET + 1] != _HELLO:
+            if not self.is_over or kind_of(item) is not Kind.Hello:
                 return False
             return (hello := frame_of(item)) is not None and hello.sequence == 1 and self._has_frames()
         return isinstance(item, Spawn | SpawnFailed)

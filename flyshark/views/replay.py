@@ -1,0 +1,148 @@
+"""A replay as text: the steps, the outcomes, and where the model or a live peer parts from the capture."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from flyology_scapy.capture.events import Call, Event, Return
+from flyology_scapy.protocol.frame import decode
+from flyology_scapy.protocol.task_results import ExitCause
+from flyology_scapy.protocol.wire import HEADER_LENGTH, Sender, Status
+from flyology_scapy.text import counted, printable, shown
+from flyology_sim.hosts.journal import Fired
+from flyology_sim.replay import Replay
+from flyology_sim.replay.findings import Cause, Divergence, Moment
+from flyology_sim.replay.live import Difference, Row
+from flyology_sim.replay.tracks import Packet
+from flyshark.views.timeline import COLOURS, NS_PER_MS, describe
+
+if TYPE_CHECKING:
+    from flyology_sim.replay.at_agent import Played
+
+LISTED_OUTCOMES = 100
+_STDERR_LINES = 10
+
+
+def steps(replay: Replay) -> Iterator[str]:
+    """One line for each packet, and for each thing that the model did between packets."""
+    yield f"{'ms':>10}  packet  image  event"
+    first_ns = None
+    for moment in replay.moments():
+        label, text = _step(moment)
+        if label:
+            first_ns = moment.time_ns if first_ns is None else first_ns
+            time = f"{(moment.time_ns - first_ns) / NS_PER_MS:.3f}" if moment.time_ns else ""
+            line = printable(
+                f"{time:>10}  {moment.packet or '':>6}  {moment.image or '':>5}  {label:<7} {text}"
+            )
+            yield click.style(line, fg=COLOURS[label]) if label in COLOURS else line
+
+
+def _step(moment: Moment) -> tuple[str, str]:
+    item = moment.item
+    if isinstance(item, Cause):
+        return "cause", f"{item.value} (inferred)"
+    label, text = describe(moment.sender, item)
+    if moment.packet or label in ("phase", "task"):
+        return label, text
+    return label, f"{text} ({'inferred' if isinstance(item, Call | Return | Fired) else 'assumed'})"
+
+
+def summary(replay: Replay) -> Iterator[str]:
+    outcomes = [outcome for outcome in replay.outcomes() if not outcome.began_earlier]
+    yield "Transactions (coordinator/upgrade/candidate)"
+    for authority, phases, image, _ in outcomes[:LISTED_OUTCOMES]:
+        yield f"  {authority}  image {image}  {' or '.join(phase.name for phase in phases)}"
+    if len(outcomes) > LISTED_OUTCOMES:
+        yield f"  and {len(outcomes) - LISTED_OUTCOMES:,} more"
+    tasks = [task.last for task in replay.tasks()]
+    causes = Counter(ExitCause(task.cause).name if task.cause else "unfinished" for task in tasks)
+    if tasks:
+        parts = ", ".join(f"{count:,} {name}" for name, count in causes.most_common())
+        inferred = " (inferred: task results never cross the wire)" * any(task.inferred for task in tasks)
+        yield f"{counted(len(tasks), 'task')}: {parts}{inferred}"
+    yield ""
+
+
+def verdict(replay: Replay) -> Iterator[str]:
+    if replay.divergence is None:
+        packets = sum(bool(p.number) for each in replay.coordinators for p in each.life.packets)
+        yield click.style(
+            f"OK: no divergence; the model accounts for all {counted(packets, 'packet')}", fg="green"
+        )
+        return
+    packet, side, expected, _ = replay.divergence
+    yield click.style(printable(f"DIVERGED at {place(packet, replay.names)}"), fg="red", bold=True)
+    found, wanted = _pair(packet.sender, packet.item, expected, side)
+    yield printable(f"  capture: {found}")
+    yield printable(f"  model:   {_in_model(replay.divergence, wanted)}")
+
+
+def _in_model(divergence: Divergence, wanted: str) -> str:
+    if divergence.expected is None:
+        return f"the {divergence.side.name.lower()} does nothing of the kind at this point"
+    image = divergence.expected_image
+    return wanted if image in (0, divergence.packet.track.number) else f"{wanted}, on image {image}"
+
+
+def place(packet: Packet, names: Sequence[str]) -> str:
+    """An assumed packet has no number, so the next recorded one stands for it."""
+    track = packet.track
+    number = next((each.number for each in track.packets if each.at >= packet.at and each.number), 0)
+    where = f"packet {number}" + (f" of {names[packet.file]}" if len(names) > 1 else "")
+    return f"{where}, image {track.number} ({track.authority})" if track.number and track.authority else where
+
+
+def _text(sender: Sender, item: bytes | Event | None) -> str:
+    if item is None:
+        return "(nothing)"
+    label, text = describe(sender, item)
+    return text if label == "frame" else f"{label} {text}"
+
+
+def _pair(
+    sender: Sender, one: bytes | Event | None, other: bytes | Event | None, other_sender: Sender
+) -> tuple[str, str]:
+    """Two texts that differ if the items do."""
+    texts = _text(sender, one), _text(other_sender, other)
+    if texts[0] != texts[1] or not isinstance(one, bytes) or not isinstance(other, bytes) or one == other:
+        return texts
+    frames = decode(one)[1], decode(other)[1]
+    if frames[0].authority != frames[1].authority:
+        return f"{texts[0]}, as {frames[0].authority}", f"{texts[1]}, as {frames[1].authority}"
+    start = HEADER_LENGTH if decode(one)[0] is Status.Decoded else 0
+    at = next((i for i in range(start, len(one)) if one[i : i + 1] != other[i : i + 1]), len(one))
+    first, second = (f"byte {at} is {data[at : at + 1].hex() or 'absent'}" for data in (one, other))
+    return f"{texts[0]}, {first}", f"{texts[1]}, {second}"
+
+
+def side_by_side(difference: Difference, names: Sequence[str]) -> Iterator[str]:
+    yield click.style(printable(f"DIVERGED at {place(difference.packet, names)}"), fg="red", bold=True)
+    *agreed, last = difference.rows
+    cells = [(_text(row.sender, row.recorded), _text(row.sender, row.live)) for row in agreed]
+    cells.append(_pair(last.sender, last.recorded, last.live, last.sender))
+    cells = [(printable(recorded), printable(live)) for recorded, live in cells]
+    width = max(len("recorded"), *(len(recorded) for recorded, _ in cells))
+    yield f"  packet  {'recorded':<{width}}    live"
+    for row, (recorded, live) in zip(difference.rows, cells, strict=True):
+        line = f"  {row.packet or '':>6}  {recorded:<{width}}  {'!' if row is last else ' '} {live}"
+        yield click.style(line, fg="red") if row is last else line
+    if output := difference.stderr.splitlines()[-_STDERR_LINES:]:
+        yield "The agent's last output:"
+        yield from (f"  {shown(line)}" for line in output)
+
+
+def played(result: "Played") -> Iterator[str]:
+    yield from map(_race, result.races[:LISTED_OUTCOMES])
+    if result.difference:
+        yield from side_by_side(result.difference, result.names)
+    else:
+        counts = f"{counted(result.matched, 'frame')} from {counted(result.images, 'image')}"
+        yield click.style(f"OK: no divergence; {counts} as recorded", fg="green")
+
+
+def _race(row: Row) -> str:
+    side, item = ("recorded", row.recorded) if row.live is None else ("live", row.live)
+    return printable(f"a legal race: only the {side} agent sent {_text(row.sender, item)[2:]}")

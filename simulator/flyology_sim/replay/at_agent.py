@@ -1,0 +1,304 @@
+"""Play the coordinator's side of a capture at a live agent. Every image is the user's command."""
+
+from collections.abc import Callable, Iterable, Sequence
+from heapq import merge
+from operator import attrgetter
+from typing import NamedTuple
+
+from flyology_scapy.analysis.check import Reading
+from flyology_scapy.capture.batch import batched
+from flyology_scapy.capture.events import Carried, Close, Closing, Descriptor, Event, Exit, Killer, Spawn
+from flyology_scapy.capture.sockets import MAXIMUM_DESCRIPTORS
+from flyology_scapy.capture.writer import write_capture
+from flyology_scapy.files import StrPath, refuse_overwriting
+from flyology_scapy.protocol.conversation import DONE, START, Position, State, step
+from flyology_scapy.protocol.frame import Authority, Frame
+from flyology_scapy.protocol.payloads import decode_payload, encode_payload
+from flyology_scapy.protocol.wire import Kind, Sender
+from flyology_sim.conform.examination import MOST_STRETCH
+from flyology_sim.hosts.interface import Listener
+from flyology_sim.hosts.journal import Journal
+from flyology_sim.hosts.posix import PosixHost, records_of
+from flyology_sim.hosts.posix_process import PosixProcess, resolve_command
+from flyology_sim.images import Image, Send, SendDescriptors, Shut
+from flyology_sim.kernel.core import NS_PER_S
+from flyology_sim.peers.script import PATIENCE_S, Player
+from flyology_sim.replay.live import FULL_SPEED, Difference, Pace, Row, moved, recorded_lives, rewritten
+from flyology_sim.replay.tracks import Packet, Track, frame_of
+
+LONGEST_RECORDED_WAIT_S = 60.0  # twice the agent's default deadlines
+
+# A Cancel that crosses readiness decides, by a race, whether these frames are sent.
+_RACING = {(State.Revoking_Unready, Kind.Ready_Message), (State.Compensated_Unready, Kind.Failure_Message)}
+_AT_REST = (State.Prepared, State.Canary, State.Active)
+
+
+class Played(NamedTuple):
+    """`races` has each legal difference. `matched` counts the agent's frames that were as recorded."""
+
+    difference: Difference | None
+    images: int
+    matched: int
+    races: list[Row]
+    journal: Journal
+    names: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return self.difference is None
+
+
+class _Differs(Exception):
+    def __init__(self, difference: Difference) -> None:
+        self.difference = difference
+
+
+class _LiveImage:
+    def __init__(
+        self, host: PosixHost, process: PosixProcess, listener: Listener, track: Track,
+        ids: tuple[Authority, Authority], patience_s: float, races: list[Row],
+    ) -> None:  # fmt: skip
+        self._kernel, self._process, self._track, self._ids = host.kernel, process, track, ids
+        self._player, self._patience_s, self._races = (
+            Player(host.kernel, process, listener),
+            patience_s,
+            races,
+        )
+        self._rows: list[Row] = []
+        self._recorded: Position | None = START  # None once the capture has left what real peers say
+        self._heard = self._skipped = self._previous_ns = self.matched = 0
+        self._is_closed = self._has_failed = False
+
+    async def play(self, packet: Packet) -> None:
+        item, is_ours = packet.item, packet.sender is Sender.Coordinator
+        if type(item) is bytes:
+            await (self._send(packet, item) if is_ours else self._expect(packet, item))
+            if self._recorded:
+                frame = packet.frame
+                moves = step(self._recorded, packet.sender, frame.kind) if frame else None
+                self._recorded = moves[0] if moves else None
+        elif type(item) is Descriptor and is_ours:
+            self._refuse_early(packet, is_handoff=True)
+            carried = (item.carried or Carried.Listener,) * min(item.descriptors, MAXIMUM_DESCRIPTORS)
+            await self._player.play(SendDescriptors(carried, item.marker))
+            self._rows.append(Row(packet.number, packet.sender, item, item))
+        elif type(item) is Close and is_ours:
+            self.allow_rest(packet)
+            self._is_closed = True
+            await self._player.play(Shut("control" if item.how is Closing.Half_Closed else "both"))
+        elif type(item) is Exit:
+            await self._expect_end(packet, item)
+        elif type(item) is Close and not any(type(each.item) is Exit for each in self._track.packets):
+            await self._expect_end(packet, self._end_over_tcp())
+        self._previous_ns = packet.time_ns
+
+    async def _send(self, packet: Packet, data: bytes) -> None:
+        self._refuse_early(packet)
+        await self._player.play(Send(data := rewritten(data, *self._ids)))
+        self._rows.append(Row(packet.number, packet.sender, data, data))
+
+    def _refuse_early(self, packet: Packet, is_handoff: bool = False) -> None:
+        """An answer that comes before its question is no race."""
+        self._player.read()
+        if (live := self._next_reply()) is not None and self._recorded:
+            frame = frame_of(live)
+            is_legal = frame is not None and step(self._recorded, Sender.Agent, frame.kind) is not None
+            if not is_legal or (is_handoff and frame and frame.kind is not Kind.Failure_Message):
+                raise self._differs(packet, None, live)
+
+    def _next_reply(self) -> bytes | None:
+        replies = self._player.replies
+        return replies[self._heard].data if self._heard < len(replies) else None
+
+    async def _expect(self, packet: Packet, data: bytes) -> None:
+        if self._is_closed:  # it raced the close, and now has nowhere to go
+            return None
+        recorded, state = frame_of(data), self._recorded.state if self._recorded else None
+        await self._wait(packet, lambda: self._next_reply() is not None or self._player.at_eof)
+        live = self._next_reply()
+        frame = frame_of(live)
+        if recorded and (state, recorded.kind) in _RACING and (not frame or frame.kind is not recorded.kind):
+            self._skipped -= 1
+            self._race(Row(packet.number, Sender.Agent, rewritten(data, *self._ids), None))
+            return None
+        if frame and recorded and frame.kind is not recorded.kind and self._takes_race(frame):
+            return await self._expect(packet, data)
+        wanted = rewritten(data, *self._ids, self._skipped)
+        if live is None or not _is_alike(wanted, live):
+            await self._wait(packet, lambda: live is not None or not self._player.at_eof or self._has_ended())
+            unfinished = self._player.finish()[self._heard :]
+            raise self._differs(packet, wanted, unfinished[0].data if unfinished else self._process.poll())
+        self._heard += 1
+        self.matched += 1
+        self._has_failed |= frame is not None and frame.kind is Kind.Failure_Message
+        self._rows.append(Row(packet.number, Sender.Agent, wanted, live))
+        return None
+
+    def _takes_race(self, frame: Frame) -> bool:
+        if not (self._recorded and (self._recorded.state, frame.kind) in _RACING and self._is_sound(frame)):
+            return False
+        self._take_extra(frame)
+        return True
+
+    def _take_extra(self, frame: Frame) -> None:
+        self._race(Row(0, Sender.Agent, None, self._next_reply()))
+        self._heard, self._skipped = self._heard + 1, self._skipped + 1
+        moves = step(self._recorded, Sender.Agent, frame.kind) if self._recorded else None
+        self._recorded = moves[0] if moves else None
+
+    def _is_sound(self, frame: Frame) -> bool:
+        """For a frame that the capture has no copy of."""
+        assert self._track.authority
+        provision, (status, payload) = self._track.provision, decode_payload(frame.kind, frame.payload)
+        if frame.kind in (Kind.Prepared_Message, Kind.Ready_Message):
+            is_right = provision is not None and frame.payload == encode_payload(provision.proof)
+        else:
+            is_right = not status and (payload is not None or not frame.payload)
+        header = moved(self._track.authority, *self._ids), self._heard + 1
+        return (is_right or frame.kind is Kind.Failure_Message) and (
+            frame.authority,
+            frame.sequence,
+        ) == header
+
+    def allow_rest(self, packet: Packet, may_answer: bool = True) -> None:
+        """The coordinator stops listening. An agent may have been quicker than the recorded one."""
+        self._player.read()
+        while (live := self._next_reply()) is not None:
+            frame = frame_of(live)
+            if frame and self._takes_race(frame):
+                continue
+            is_next = frame and self._recorded and step(self._recorded, Sender.Agent, frame.kind)
+            is_answer = frame and is_next and frame.kind is not Kind.Failure_Message and self._is_sound(frame)
+            if not (frame and is_answer and may_answer):
+                raise self._differs(
+                    packet, None if packet.sender is Sender.Coordinator else packet.item, live
+                )
+            self._take_extra(frame)
+
+    def _end_over_tcp(self) -> Exit:
+        if self._recorded and self._recorded.state in DONE:
+            return Exit(0)
+        return Exit(0, 9, Killer.Unknown)
+
+    async def _expect_end(self, packet: Packet, how: Exit) -> None:
+        is_owing = (
+            self._recorded is not None and self._recorded.state not in _AT_REST and not self._has_failed
+        )
+        is_crash = bool(how.signal) and how.killer is Killer.Other and is_owing
+        if not self._is_closed and (is_crash or not how.signal):
+            await self._wait(
+                packet, lambda: self._has_ended() or (is_crash and self._next_reply() is not None)
+            )
+            self.allow_rest(packet, may_answer=False)
+            live = self._process.poll()
+            # A silent agent may be about to crash too, and which nonzero code it gives is its own business.
+            if (live or not is_crash) and not (live and _sort_of(live) == _sort_of(how)):
+                raise self._differs(packet, how, live)
+        elif not self._is_closed:
+            self.allow_rest(packet)
+            if (live := self._process.poll()) and self._recorded and self._recorded.state in _AT_REST:
+                raise self._differs(packet, how, live)
+        self._process.kill(Killer.Other if how.killer is Killer.Other and how.signal else Killer.Coordinator)
+        await self._wait(packet, self._has_ended)
+        self._player.close()
+        self._is_closed = True
+
+    def _has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    async def _wait(self, packet: Packet, is_met: Callable[[], bool]) -> None:
+        """An agent's own deadlines do not run faster, so it has its recorded time as well as our patience."""
+        kernel, process = self._kernel, self._process
+        recorded_s = max(0, packet.time_ns - self._previous_ns) / NS_PER_S if self._previous_ns else 0
+        deadline_ns = kernel.deadline(self._patience_s + min(recorded_s, LONGEST_RECORDED_WAIT_S))
+        starved_ns, most_ns = process.starved_ns(), round(self._patience_s * MOST_STRETCH * NS_PER_S)
+        while True:
+            has_ended = self._has_ended()
+            self._player.read()
+            due_ns = deadline_ns + min(max(0, process.starved_ns() - starved_ns), most_ns)
+            if is_met() or has_ended or kernel.now_ns >= due_ns:
+                return
+            process.watch()
+            process.control.watch()
+            await kernel.park(due_ns)
+
+    def _race(self, row: Row) -> None:
+        self._races.append(row)
+        self._rows.append(row)
+
+    def _differs(
+        self, packet: Packet, recorded: bytes | Event | None, live: bytes | Event | None
+    ) -> _Differs:
+        row = Row(packet.number if recorded else 0, Sender.Agent, recorded, live)
+        return _Differs(Difference(packet, (*self._rows, row), self._process.stderr))
+
+
+def _sort_of(how: Exit) -> tuple[bool, bool]:
+    return bool(how.signal), bool(how.code)
+
+
+def _is_alike(recorded: bytes, live: bytes) -> bool:
+    one, other = frame_of(recorded), frame_of(live)
+    if one and other and one.kind is Kind.Failure_Message:
+        return one._replace(payload=b"") == other._replace(payload=b"")
+    return recorded == live
+
+
+async def _play(
+    host: PosixHost, packets: Iterable[Packet], authority: Authority | None, pace: Pace, patience_s: float,
+    progress: Callable[[int], object],
+) -> Played:  # fmt: skip
+    listener, ids = host.listen(), None
+    images: dict[Track, _LiveImage] = {}
+    races: list[Row] = []
+    difference = None
+    try:
+        for done, packet in enumerate(packets, 1):
+            track = packet.track
+            if packet.sender is Sender.Coordinator or (type(packet.item) is Exit and packet.item.signal):
+                await pace.wait_for(packet)
+            if type(packet.item) is Spawn and track.authority:
+                ids = ids or (track.authority, authority or track.authority)
+                process = await host.spawn(Image(), moved(track.authority, *ids))
+                images[track] = _LiveImage(host, process, listener, track, ids, patience_s, races)
+            elif track in images:
+                await images[track].play(packet)
+            pace.passed(packet)
+            progress(done)
+        for track, image in images.items():
+            image.allow_rest(track.packets[-1])
+    except _Differs as differs:
+        difference = differs.difference
+    return Played(difference, len(images), sum(i.matched for i in images.values()), races, host.journal, [])
+
+
+def replay_at_agent(
+    *paths: StrPath,
+    agent: Sequence[str],
+    upgrade: int | None = None,
+    authority: Authority | None = None,
+    speed: float = FULL_SPEED,
+    patience_s: float = PATIENCE_S,
+    output: StrPath | None = None,
+    reading: Reading = iter,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Played:
+    """`authority` is the first image's, and the others keep their distance from it.
+
+    `output` gets the live run, even one that is interrupted. No child or descriptor is left.
+    """
+    argv = resolve_command(agent)
+    if output is not None:
+        refuse_overwriting(output, [*paths, *argv])
+    lives, names = recorded_lives(paths, upgrade, reading)
+    total = sum(len(life.packets) for life in lives)
+    packets = merge(*(life.packets for life in lives), key=attrgetter("order"))
+    host = PosixHost(argv)
+    try:
+        with host:
+            pace = Pace(host.kernel, speed)
+            work = _play(host, packets, authority, pace, patience_s, lambda done: progress(done, total))
+            return host.clock.run(work)._replace(names=names)
+    finally:
+        if output is not None and host.journal.entries:
+            write_capture(output, batched(records_of(host.journal)))
