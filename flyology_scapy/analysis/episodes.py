@@ -15,7 +15,13 @@ from flyology_scapy.analysis.checker import Key
 from flyology_scapy.analysis.columns import Columns
 from flyology_scapy.analysis.resting import CHANNEL_SIZE, NAME
 from flyology_scapy.capture.batch import Batch, Ints, Mask, gather, spans
-from flyology_scapy.capture.events import EVENT_LAYOUTS, FORMAT_VERSION, PREFIX_LENGTH, EventType
+from flyology_scapy.capture.events import (
+    EVENT_LAYOUTS,
+    FORMAT_VERSION,
+    PREFIX_LENGTH,
+    EventType,
+    decode_event,
+)
 from flyology_scapy.capture.records import ORIGIN_SHIFT, RECORDER_SHIFT
 from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, PAYLOADS, PROOF, PROVISION, Kind, Sender
 
@@ -74,6 +80,7 @@ class _Heads:
 
         has_authority = batch.length >= _PAST_AUTHORITY
         self.is_spawn = _is_among(self.event_type, EventType.Spawn, EventType.Spawn_Failed) & has_authority
+        self._drop_damaged_spawns(batch)
         self.is_operator = _is_among(self.event_type, EventType.Call, EventType.Return) & has_authority
         is_named_event = (
             self.is_spawn | self.is_operator | (self.event_type == EventType.Running) & has_authority
@@ -89,6 +96,16 @@ class _Heads:
         authority = header.at(offset, _AUTHORITY, AUTHORITY_SIZE)
         authority[events] = gather(batch.buffer, batch.start[events] + PREFIX_LENGTH, _AUTHORITY)
         self.words = [header.at(offset + at, "u8", 8).copy() for at in range(0, AUTHORITY_SIZE, 8)]
+
+    def _drop_damaged_spawns(self, batch: Batch) -> None:
+        """The checker begins no transaction at one, so no episode may."""
+        rows = np.flatnonzero(self.is_spawn)
+        declared = gather(batch.buffer, batch.start[rows] + EXECUTABLE_OFFSET - 2, ">u2")
+        is_plain = (self.event_type[rows] == EventType.Spawn) & (
+            batch.length[rows] - EXECUTABLE_OFFSET == declared
+        )
+        if len(rows := rows[~is_plain]):
+            self.is_spawn[rows] = [decode_event(record.data) is not None for record in batch.take(rows)]
 
     def reorder(self, order: Ints) -> None:
         del self.header
@@ -223,9 +240,7 @@ class Episodes:
         tokens &= ~np.uint64(0xFF)
         tokens |= size << np.uint64(4)
 
-        spawns = np.flatnonzero(event_type == EventType.Spawn)
-        declared = gather(batch.buffer, start[spawns] + EXECUTABLE_OFFSET - 2, ">u2")
-        self._spoil(events[spawns[length[spawns] - EXECUTABLE_OFFSET != declared]])
+        self._spoil(events[(event_type == EventType.Spawn) & ~heads.is_spawn[events]])
         is_known = is_short | _is_among(
             event_type, EventType.Spawn, EventType.Task, EventType.Call, EventType.Return
         )

@@ -150,6 +150,8 @@ class ModelApplication:
         if is_server:
             self._stop_accepting()
         if fault and fault.when == "drain":
+            if fault.seconds:  # it may be killed before it acts, and the delay was a fault already
+                self._note(Fired(fault))
             await kernel.sleep(fault.seconds)
         elif fault is None or kernel.now_ns < due_ns:
             return
