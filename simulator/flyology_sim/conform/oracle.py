@@ -216,6 +216,13 @@ class Oracle:
     ) -> tuple[Judgement, str]:
         how, refuses = reaction.exit, cause >= prediction.refuses_at
         stimulus = self._stimuli[cause].text if self._stimuli else "its start"
+        if Kind.Prepared_Message in (
+            frame.kind
+            for frame, at in zip(prediction.replies[:matched], prediction.causes, strict=False)
+            if at == cause
+        ):  # the listener is dealt with, and a frame was waiting behind it
+            waiting = (other for other in self._stimuli[:cause] if not other.usual)
+            stimulus = next((other.text for other in waiting), stimulus)
         due = prediction.replies[matched] if matched < len(prediction.replies) else None
         if how and how.signal:
             return Judgement.CRASH, f"died by {_signal_name(how.signal)} on {stimulus}"
@@ -226,7 +233,9 @@ class Oracle:
                 return Judgement.WRONG_REPLY, f"sent {name} before it was sent {stimulus}"
             if kind is _FAILURE and not refuses and (due or prediction.code is None):
                 return Judgement.REFUSED_VALID, f"refused {stimulus}{_said(reaction)}"
-            refusal_is_due = refuses and prediction.ends_at not in prediction.causes[:matched]
+            refusal_is_due = refuses and not any(
+                earlier.kind in (*_WITHDRAWAL, _FAILURE) for earlier in prediction.replies[:matched]
+            )
             if refusal_is_due and kind not in (None, _FAILURE, due and due.kind):
                 return (
                     Judgement.ACCEPTED_INVALID,
