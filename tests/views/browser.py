@@ -48,12 +48,12 @@ class Browser:
         request = {"id": next(self._ids), "method": method, "params": params, **self._session}
         self._process.stdin.write(json.dumps(request).encode() + b"\0")
         self._process.stdin.flush()
-        while (message := self._receive()).get("id") != request["id"]:
+        while (message := self.receive()).get("id") != request["id"]:
             pass
         assert "error" not in message, message
         return message["result"]
 
-    def _receive(self):
+    def receive(self):
         while b"\0" not in self._unread:
             assert select.select([self._process.stdout], [], [], PATIENCE_S)[0], "Chromium does not answer"
             data = os.read(self._process.stdout.fileno(), 1 << 20)
@@ -80,7 +80,7 @@ class Browser:
             self.events.clear()
             self.call("Page.navigate", url=url)
             while not self.seen("Page.loadEventFired"):
-                self._receive()
+                self.receive()
         return self
 
     def js(self, expression):

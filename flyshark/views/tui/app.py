@@ -1,5 +1,6 @@
 """The application: its keys, and the lines around the pages."""
 
+import asyncio
 import sys
 from bisect import bisect_left, bisect_right
 from typing import TYPE_CHECKING, ClassVar
@@ -29,7 +30,7 @@ from flyshark.views.tui.widgets import FieldSuggester, Listing
 if TYPE_CHECKING:
     from flyology_scapy.analysis.filters import DisplayFilter
 
-_LOOK_IN_S = 0.1
+_LOOK_IN_S = 0.2
 _FIRST_RECORDS_S = 0.25
 _SWITCH_INTERVAL_S = 0.0005  # the UI waits this long for a busy thread, at each of its many system calls
 _THEME = Theme(
@@ -83,7 +84,9 @@ class Viewer(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q,ctrl+c", "quit"),
         Binding("question_mark,f1", "help"),
-        Binding("slash", "filter"),
+        # With priority, so that keys typed ahead already find the focus where these leave it.
+        Binding("slash", "filter", priority=True),
+        Binding("enter", "apply", priority=True),
         Binding("escape", "widen"),
         Binding("f", "follow"),
         Binding("n", "next(1)"),
@@ -112,6 +115,8 @@ class Viewer(App[None]):
             select_on_focus=False,
         )
         self.labels = {name: Static(id=name) for name in ("verdict", "tabs", "status", "problem", "keys")}
+        self._refused = ""  # the filter that the problem is about
+        self._has_remark = False
         self._seen: tuple[object, ...] = ()
 
     def compose(self) -> ComposeResult:
@@ -142,9 +147,10 @@ class Viewer(App[None]):
             self.exit()
         self.labels["verdict"].update(lines.verdict(session))
         self.page.catch_up()
-        self._show_state()
+        self._show_state(None)
 
-    def _show_state(self, remark: str = "") -> None:
+    def _show_state(self, remark: str | None = "") -> None:
+        """A remark stands in place of the hints until the next key. None leaves it there."""
         selection, tabs = self.packets.selection, Text()
         for number, page in enumerate(self.pages):
             style = Style.parse(f"bold reverse {lines.BLUE}" if page is self.page else "none")
@@ -159,9 +165,13 @@ class Viewer(App[None]):
             )
         if selection.followed:
             status = f"{wording.title(selection.followed)}: {status}"
-        self.labels["status"].update(Text(status))
+        self.labels["status"].update(Text(status), layout=False)
+        if remark is not None:
+            self._has_remark = bool(remark)
+        elif self._has_remark:
+            return
         hints = lines.hints(*_HINTS[type(self.page)], "? help", "q quit")
-        self.labels["keys"].update(Text(remark, lines.AMBER) if remark else hints)
+        self.labels["keys"].update(Text(remark, lines.AMBER) if remark else hints, layout=False)
 
     def _missing(self, what: str) -> None:
         self._show_state(
@@ -169,7 +179,12 @@ class Viewer(App[None]):
         )
 
     def on_key(self) -> None:
-        self._show_state()
+        if self._has_remark:
+            self._show_state()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        is_typing = self.focused is self.input
+        return {"filter": not is_typing and len(self.screen_stack) == 1, "apply": is_typing}.get(action, True)
 
     def action_help(self) -> None:
         self.push_screen(Help())
@@ -181,12 +196,12 @@ class Viewer(App[None]):
         self.input.display = self.page is self.packets
         self.labels["problem"].display = False
         self.page.catch_up()
-        self.page.listing.focus()
+        self.set_focus(self.page.listing)
         self._show_state()
 
     def action_widen(self) -> None:
         selection = self.packets.selection
-        if self.page is self.packets and not self.input.has_focus:
+        if self.page is self.packets and self.focused is not self.input:
             self._select(None, None)
         else:
             self.input.value = selection.filter.text if selection.filter else ""
@@ -194,13 +209,18 @@ class Viewer(App[None]):
 
     def action_filter(self) -> None:
         self.action_page(0)
-        self.input.focus()
+        self.set_focus(self.input)
 
     def on_input_changed(self) -> None:
+        if self.input.value != self._refused:
+            self.labels["problem"].display = False
         is_valid = self._compiled(complain=False) is not None
         self.input.set_classes("" if not self.input.value.strip() else "valid" if is_valid else "invalid")
 
-    def on_input_submitted(self) -> None:
+    async def action_apply(self) -> None:
+        typed = asyncio.Event()
+        self.input.call_later(typed.set)
+        await typed.wait()
         if compiled := self._compiled(complain=True):
             self._select(compiled if compiled.text.strip() else None, self.packets.selection.followed)
 
@@ -208,7 +228,6 @@ class Viewer(App[None]):
         from flyology_scapy.analysis.filters import DisplayFilter, FilterError
 
         problem = self.labels["problem"]
-        problem.display = False
         try:
             return DisplayFilter(self.input.value)
         except FilterError as error:
@@ -218,7 +237,7 @@ class Viewer(App[None]):
                 cause = printable(error.cause)
                 fits = indent + 2 + cell_len(cause) <= self.size.width - 2
                 problem.update(Text(f"{' ' * indent}^{' ' if fits else chr(10)}{cause}"))
-                problem.display = True
+                problem.display, self._refused = True, self.input.value
             return None
 
     def _select(
@@ -227,6 +246,7 @@ class Viewer(App[None]):
         self.input.value = display_filter.text if display_filter else ""
         self.packets.select(Selection(self.session, display_filter, followed), order)
         self.action_page(0)
+        self.set_timer(_LOOK_IN_S / 8, self.look_in)  # a short capture is filtered by then
 
     def _go_to(self, order: int) -> None:
         if self.packets.selection.has(order):

@@ -166,8 +166,9 @@ class Packets(Page):
     def show_current(self) -> None:
         order = self.order
         findings = [] if order is None else self.session.findings_at(order)
-        self.text.display = bool(findings)
-        self.text.update(Text("\n").join(map(lines.finding_note, findings)))
+        if findings or self.text.display:
+            self.text.display = bool(findings)
+            self.text.update(Text("\n").join(map(lines.finding_note, findings)))
         if self._shown != (shown := (order, self.session.done.is_set())):
             self._shown = shown
             record = None if order is None else self.session.archive.record(order)

@@ -121,7 +121,7 @@ class Listing(Lines):
 
     def on_resize(self) -> None:
         self.show(self.count)
-        self.call_after_refresh(self.move_to, self.cursor, True)
+        self.call_after_refresh(lambda: self.move_to(self.cursor, centred=True))
 
 
 class Hex(Lines):
