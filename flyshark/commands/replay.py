@@ -141,6 +141,11 @@ def _modelled(
         _save_scenario(result, scenario)
     for lines in () if quiet else (view.steps(result), [""], view.summary(result)):
         _print(lines, "-" in (output, scenario))
+    if result.divergence and result.divergence.is_doubtful:
+        where = view.place(result.divergence.packet, result.names)
+        raise FlysharkError(
+            f"{result.names[0]}: {where}: cannot replay further: the recorder missed too much"
+        )
     _print(view.verdict(result), "-" in (output, scenario))
     if result.damage:
         raise result.damage

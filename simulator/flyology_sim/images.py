@@ -102,6 +102,7 @@ class Image(NamedTuple):
     control_timeout_s: float | None = None
     missing: bool = False
     script: tuple[ScriptStep, ...] | None = None
+    linger_s: float = 0.0  # from the agent's return to the process's exit
 
     @property
     def task_names(self) -> list[str]:

@@ -21,4 +21,5 @@ async def run_image(host: ImageHost, image: Image) -> tuple[int, bytes]:
         await Agent(host, ModelApplication(host, image), image, carrier).run()
     except AdaError as error:
         return 1, b"raised %s : %s\n" % (error.name.encode(), error.message)
+    await host.kernel.sleep(image.linger_s)
     return 0, b""

@@ -261,7 +261,7 @@ def _search(hearing: _Hearing, *damage: WireFault) -> tuple[Conduct, Divergence 
         conduct, divergence = hearing.test(image._replace(faults=(*image.faults, *damage)), read)
         if divergence is None:
             return conduct, None
-        if best is None or divergence.packet.at > best[1].packet.at:
+        if best is None or divergence.packet.order > best[1].packet.order:
             best = conduct, divergence
     assert best
     return best

@@ -5,21 +5,24 @@ handoff where the recorder cannot see them. Nothing is assumed to excuse a packe
 """
 
 from collections.abc import Iterator
-from functools import cache
-from operator import attrgetter, itemgetter
+from functools import cache, lru_cache
+from operator import attrgetter
 
 from flyology_scapy.capture.events import Call, Descriptor, Hole, Running, Spawn, SpawnFailed
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.conversation import TABLE, State
-from flyology_scapy.protocol.frame import Authority, Frame, encode
+from flyology_scapy.protocol.frame import Frame, encode
 from flyology_scapy.protocol.payloads import Proof, Provision, decode_payload, encode_payload
 from flyology_scapy.protocol.wire import Compensation, Kind, Sender, sender_of
-from flyology_sim.replay.tracks import Life, Packet, Track
+from flyology_sim.replay.agents import Agents
+from flyology_sim.replay.tracks import Life, Packet, Track, kind_of
 
-Talk = tuple[Kind, ...]
+Talk = tuple[tuple[Kind, int], ...]  # each frame's kind and sequence
 
 _SEES_HANDOFFS = (Recorder.Strace, Recorder.Tap, Recorder.Model)
 _LONGEST_TALK = 32
+_TALKS_TRIED = 16
+_FIRST_DRAIN = (Kind.Drain_Message, 6)  # all before it is the life of an active image
 
 
 @cache
@@ -29,31 +32,30 @@ def _talks() -> tuple[Talk, ...]:
     def walk(state: State, talk: Talk) -> Iterator[Talk]:
         rows = [row for row in TABLE.values() if row.state is state]
         for row in rows:
-            yield from walk(row.next_state, (*talk, row.kind))
+            sequence = 1 + sum(sender_of(kind) is row.sender for kind, _ in talk)
+            yield from walk(row.next_state, (*talk, (row.kind, sequence)))
         if not rows:
             yield talk
 
     return tuple(walk(State.Spawned, ()))
 
 
-def _numbered(talk: Talk) -> list[tuple[Kind, int]]:
-    counts = [0, 0]
-    numbered = []
-    for kind in talk:
-        counts[sender := sender_of(kind)] += 1
-        numbered.append((kind, counts[sender]))
-    return numbered
+@lru_cache(maxsize=1024)
+def _fitting(seen: Talk) -> list[Talk]:
+    """The conversations that hold the longest start of these frames, each cut after the last of them."""
 
+    def held(talk: Talk) -> tuple[int, Talk]:
+        end = 0
+        for count, frame in enumerate(seen):
+            if frame not in talk[end:]:
+                return count, talk[:end]
+            end = talk.index(frame, end) + 1
+        return len(seen), talk[:end]
 
-@cache
-def _likeliest(seen: tuple[tuple[Kind, int], ...]) -> list[tuple[Kind, int]]:
-    """The first conversation that holds the longest start of these frames, in their order."""
-
-    def fit(talk: list[tuple[Kind, int]]) -> int:
-        rest = iter(talk)
-        return next((count for count, frame in enumerate(seen) if frame not in rest), len(seen))
-
-    return max(map(_numbered, _talks()), key=fit)
+    fits = list(map(held, _talks()))
+    most = max(count for count, _ in fits)
+    talks = dict.fromkeys(talk for count, talk in fits if count == most)
+    return sorted(talks, key=lambda talk: sum(kind is Kind.Drain_Message for kind, _ in talk))[:_TALKS_TRIED]
 
 
 def _payloads(track: Track, frames: list[Frame]) -> dict[Kind, bytes]:
@@ -70,86 +72,120 @@ def _payloads(track: Track, frames: list[Frame]) -> dict[Kind, bytes]:
     }
 
 
-def _with_lost_frames(track: Track, authority: Authority, began_earlier: bool) -> Iterator[Packet]:
-    frames = [frame for packet in track.packets if (frame := packet.frame)][:_LONGEST_TALK]
-    talk = _likeliest(tuple((frame.kind, min(frame.sequence, _LONGEST_TALK)) for frame in frames))
-    payloads, done = _payloads(track, frames), 0
-    is_lost = [began_earlier, began_earlier]
+def _versions(track: Track, began_earlier: bool) -> Iterator[list[Packet]]:
+    """The track's packets, with each likely filling of what was lost."""
+    authority, recorded = track.authority, track.recorded
+    assert authority
+    frames = [frame for packet in recorded if (frame := packet.frame)][:_LONGEST_TALK]
+    seen = tuple((frame.kind, frame.sequence) for frame in frames) or (_FIRST_DRAIN,)
+    payloads = _payloads(track, frames)
 
-    def assumed(packet: Packet, end: int) -> Iterator[Packet]:
-        for kind, sequence in talk[done:end]:
-            if is_lost[sender := sender_of(kind)]:
-                yield packet.assume(sender, encode(Frame(kind, authority, sequence, payloads.get(kind, b""))))
+    def assumed(at: Packet, lost: Talk, senders: set[Sender]) -> Iterator[Packet]:
+        for kind, sequence in lost:
+            if (sender := sender_of(kind)) in senders:
+                yield at.assume(sender, encode(Frame(kind, authority, sequence, payloads.get(kind, b""))))
 
-    if began_earlier:
-        first = (frames[0].kind, frames[0].sequence) if frames else (Kind.Drain_Message, 6)
-        end = talk.index(first) if first in talk else 0
-        yield from assumed(track.packets[0], end)
-        done, is_lost = end, [False, False]
-    for packet in track.packets:
-        if type(packet.item) is Hole:
-            is_lost[packet.sender] = True
-        elif (frame := packet.frame) and (frame.kind, frame.sequence) in talk[done:]:
-            end = talk.index((frame.kind, frame.sequence), done)
-            yield from assumed(packet, end)
-            done = end + 1
-        yield packet
+    for talk in _fitting(seen):
+        done = talk.index(seen[0]) if began_earlier and talk else 0
+        packets, holed = list(assumed(recorded[0], talk[:done], set(Sender))), set()
+        for packet in recorded:
+            if type(packet.item) is Hole:
+                holed.add(packet.sender)
+            elif (frame := packet.frame) and (frame.kind, frame.sequence) in talk[done:]:
+                end = talk.index((frame.kind, frame.sequence), done)
+                packets += assumed(packet, talk[done:end], holed)
+                done = end + 1
+            packets.append(packet)
+        yield packets
 
 
-def _with_handoff(packets: list[Packet], is_blind: bool) -> Iterator[Packet]:
+def _with_unseen_events(track: Track, packets: list[Packet]) -> list[Packet]:
+    assert track.authority
+    first = track.recorded[0]
+    is_spawned = isinstance(first.item, Spawn | SpawnFailed)
+    is_blind = not is_spawned and track.recorder not in _SEES_HANDOFFS
+    if is_spawned and packets is track.recorded:
+        return packets
+    whole = [] if is_spawned else [first.assume(Sender.Coordinator, Spawn(*track.authority, 0, b""))]
     is_due = not any(type(packet.item) is Descriptor for packet in packets)
     for index, packet in enumerate(packets):
-        yield packet
-        if is_due and (frame := packet.frame) and frame.kind is Kind.Capability_Ready:
+        whole.append(packet)
+        if is_due and type(packet.item) is bytes and kind_of(packet.item) is Kind.Capability_Ready:
             is_due = False
             if is_blind or not all(each.number for each in packets[index : index + 2]):
-                yield packet.assume(Sender.Coordinator, Descriptor())
+                whole.append(packet.assume(Sender.Coordinator, Descriptor()))
+    return whole
+
+
+def _fill(track: Track, began_earlier: bool, agents: Agents, guess: int) -> None:
+    """Take the `guess`-th version that the model agent can give, or the last such, or else the first."""
+    track.packets = track.recorded
+    if not (began_earlier or track.has_holes):
+        track.packets = _with_unseen_events(track, track.recorded)
+        return
+    versions = [_with_unseen_events(track, packets) for packets in _versions(track, began_earlier)]
+    possible = []
+    for track.packets in versions:
+        if agents.infer(track)[1] is None:
+            possible.append(track.packets)
+            if len(possible) > guess:
+                break
+    track.packets = possible[-1] if possible else versions[0]
 
 
 def _begins_here(track: Track) -> bool:
-    first = track.packets[0]
+    first = track.recorded[0]
     if isinstance(first.item, Spawn | SpawnFailed):
         return True
     frame = first.frame
     return frame is not None and (frame.kind, frame.sequence) == (Kind.Hello, 1)
 
 
-def complete(life: Life) -> None:
-    """Fill `life.packets`, and add the assumed packets to its tracks."""
-    begun = [track for track in life.tracks if _begins_here(track)]
-    first_id = begun[0].authority.upgrade if begun and begun[0].authority else None
-    first_order = begun[0].packets[0].order if begun else None
-    earlier: list[tuple[int, list[Packet]]] = []
+def _upgrade_of(track: Track) -> int:
+    return track.authority.upgrade if track.authority else 0
+
+
+def _began_earlier(track: Track, first_begun: Track | None) -> bool:
+    if _begins_here(track):
+        return False
+    if first_begun is None or type(track.recorded[0].item) is Running:
+        return True
+    return track.recorded[0].order < first_begun.recorded[0].order or _upgrade_of(track) < _upgrade_of(
+        first_begun
+    )
+
+
+def _past_of(tracks: list[Track]) -> list[Packet]:
+    """What is assumed before the capture: each image's start in turn, and then any drain under way."""
+    starts: list[Packet] = []
+    drains: list[Packet] = []
+    for track in sorted(tracks, key=_upgrade_of):
+        part = starts
+        for packet in track.packets[: track.packets.index(track.recorded[0])]:
+            if type(packet.item) is bytes and kind_of(packet.item) is Kind.Drain_Message:
+                part = drains
+            part.append(packet)
+    return starts + drains
+
+
+def complete(life: Life, agents: Agents, guess: int = 0) -> None:
+    """Fill `life.packets`, and each track's. A later `guess` takes a less likely start for the first image."""
+    first_begun = next(filter(_begins_here, life.tracks), None)
+    earlier: list[Track] = []
     packets: list[Packet] = []
     for track in life.tracks:
-        assert track.authority
-        first, size = track.packets[0], len(track.packets)
-        is_spawned = isinstance(first.item, Spawn | SpawnFailed)
-        began_earlier = not _begins_here(track) and (
-            type(first.item) is Running
-            or first_id is None
-            or first_order is None
-            or first.order < first_order
-            or track.authority.upgrade < first_id
-        )
-        if began_earlier or track.has_holes:
-            track.packets = list(_with_lost_frames(track, track.authority, began_earlier))
-        is_blind = not is_spawned and track.recorder not in _SEES_HANDOFFS
-        if is_blind or len(track.packets) > size:
-            track.packets = list(_with_handoff(track.packets, is_blind))
-        if not is_spawned:
-            track.packets.insert(0, first.assume(Sender.Coordinator, Spawn(*track.authority, 0, b"")))
-        start = track.packets.index(first) if began_earlier else 0
+        began_earlier = _began_earlier(track, first_begun)
+        _fill(track, began_earlier, agents, guess if track is life.tracks[0] else 0)
+        packets += track.packets[track.packets.index(track.recorded[0]) :] if began_earlier else track.packets
         if began_earlier:
-            earlier.append((track.authority.upgrade, track.packets[:start]))
-        packets += track.packets[start:]
+            earlier.append(track)
     life.began_earlier = bool(earlier)
-    own = life.own.packets
+    own = life.own.recorded
     # Snapshots can be compared only from a known start.
     if own and not earlier and type(own[0].item) is Call and all(own[0].order < p.order for p in packets[:1]):
         packets += own
     packets.sort(key=attrgetter("order"))
-    life.packets = [packet for _, past in sorted(earlier, key=itemgetter(0)) for packet in past]
+    life.packets = _past_of(earlier)
     for packet in life.packets:
         packet.order, packet.time_ns = packets[0].order, packets[0].time_ns
     life.packets += packets

@@ -8,7 +8,7 @@ from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.hosts.journal import KIND_OFFSET
 from flyology_sim.hosts.virtual import FIRST_PID
-from flyology_sim.replay.tracks import Life, Track
+from flyology_sim.replay.tracks import Life, Track, kind_of
 
 
 def damageable_tracks(life: Life) -> frozenset[Track]:
@@ -34,7 +34,7 @@ def _is_virtual(track: Track) -> bool:
 
 
 def occurrence_of(kind: Kind, earlier: list[bytes]) -> int:
-    return 1 + sum(data[KIND_OFFSET : KIND_OFFSET + 1] == bytes([kind]) for data in earlier)
+    return 1 + sum(kind_of(data) is kind for data in earlier)
 
 
 def frames_from(track: Track, sender: Sender) -> list[bytes]:
@@ -43,13 +43,7 @@ def frames_from(track: Track, sender: Sender) -> list[bytes]:
 
 def damages(meant: bytes | None, earlier: list[bytes], recorded: bytes) -> Iterator[WireFault]:
     """The faults that could put `recorded` on the wire after `earlier`, when `meant` was to be sent."""
-    if (
-        earlier
-        and recorded == earlier[-1]
-        and len(recorded) > KIND_OFFSET
-        and recorded[KIND_OFFSET] in list(Kind)
-    ):
-        kind = Kind(recorded[KIND_OFFSET])
+    if earlier and recorded == earlier[-1] and (kind := kind_of(recorded)):
         yield WireFault("repeat", kind, occurrence_of(kind, earlier[:-1]))
     if meant is None:
         return

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
-from flyology_scapy.capture.events import Event
+from flyology_scapy.capture.events import Event, Hole
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.hosts.journal import Item
 from flyology_sim.images import Fault
@@ -38,6 +38,7 @@ class Incident(NamedTuple):
     kind: Kind | None
     time_ns: int
     is_first: bool
+    is_candidate: bool
 
 
 class Moment(NamedTuple):
@@ -71,3 +72,9 @@ class Divergence(NamedTuple):
     side: Sender
     expected: bytes | Event | None
     expected_image: int = 0
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Could what the recorder missed account for it?"""
+        track, at = self.packet.track, self.packet.at
+        return not self.packet.number or any(type(p.item) is Hole and p.at < at for p in track.packets)

@@ -11,6 +11,7 @@ from flyology_scapy.files import StrPath
 from flyology_scapy.protocol.frame import Authority, decode, encode
 from flyology_scapy.protocol.wire import U64_MAX, Sender
 from flyology_sim.kernel.core import Kernel
+from flyology_sim.replay.agents import Agents
 from flyology_sim.replay.completion import complete
 from flyology_sim.replay.source import Source
 from flyology_sim.replay.tracks import Life, Packet, lives_in
@@ -43,8 +44,9 @@ def recorded_lives(
     lives = [life for life in lives_in(source)[0] if life.tracks]
     if source.damage or not lives:
         raise source.nothing_found()
+    agents = Agents()
     for life in lives:
-        complete(life)
+        complete(life, agents)
     return lives, source.names
 
 

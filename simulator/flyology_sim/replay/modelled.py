@@ -21,6 +21,9 @@ from flyology_sim.replay.operations import Inferred, infer_operations
 from flyology_sim.replay.source import Source
 from flyology_sim.replay.tracks import Life, Packet, Track, lives_in
 
+PASTS_TRIED = 6
+NEAR_THE_START = 100  # packets
+
 Progress = Callable[[int, int], object]  # packets done, and their total
 
 
@@ -139,9 +142,10 @@ class Replay(NamedTuple):
 
 def replay_records(records: Iterable[Record], progress: Progress = lambda done, total: None) -> Replay:
     lives, nameless = lives_in(records)
+    agents, done = Agents(), 0
     for life in lives:
-        complete(life)
-    agents, done, total = Agents(), 0, sum(len(life.packets) for life in lives)
+        complete(life, agents)
+    total = sum(len(life.packets) for life in lives)
 
     def advance(packets: int) -> None:
         nonlocal done
@@ -155,8 +159,13 @@ def replay_records(records: Iterable[Record], progress: Progress = lambda done, 
 
 
 def _explain(life: Life, agents: Agents, advance: Callable[[int], object]) -> Explained:
-    """Damage on the wire is believed only if it accounts for all that follows."""
+    """Damage on the wire, or a less likely past, is believed only if it accounts for all that follows."""
     explained = _follow(life, agents, frozenset(), advance)
+    if life.began_earlier and explained.divergence and explained.divergence.packet.at < NEAR_THE_START:
+        for guess in (*range(1, PASTS_TRIED), 0):
+            complete(life, agents, guess)
+            if (explained := _follow(life, agents, frozenset(), lambda packets: None)).divergence is None:
+                break
     if explained.divergence and (damageable := damageable_tracks(life)):
         damaged = _follow(life, agents, damageable, lambda packets: None)
         return explained if damaged.divergence else damaged

@@ -127,7 +127,7 @@ class _Coordinator(Coordinator):
         self._slots = self._slots[1], self._slots[0]
 
     async def _reconcile(self) -> None:
-        self._host.is_reconciling = True
+        self._host.is_reconciling, self._host.candidate = True, self.candidate_process
         await super()._reconcile()
         self._host.is_reconciling = False
 

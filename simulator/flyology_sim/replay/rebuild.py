@@ -9,13 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import cast
 
-from flyology_scapy.capture.events import Close, Exit
+from flyology_scapy.capture.events import Descriptor, Exit
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.payloads import Provision
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_scapy.text import shown
 from flyology_sim.exceptions import OperationCancelled
-from flyology_sim.hosts.journal import KIND_OFFSET
 from flyology_sim.images import DEFAULT_TIMEOUT_S, Fault, Hook, HookFault, Image, KillFault, TaskFault
 from flyology_sim.kernel.core import NS_PER_S
 from flyology_sim.replay.agents import NEVER_READY, SHORT_S
@@ -23,7 +22,7 @@ from flyology_sim.replay.damage import frames_from, occurrence_of
 from flyology_sim.replay.findings import Cause, Incident
 from flyology_sim.replay.modelled import Explained, Replay
 from flyology_sim.replay.operations import Inferred
-from flyology_sim.replay.tracks import Track
+from flyology_sim.replay.tracks import Track, kind_of
 from flyology_sim.scenarios.model import STARTS, Expect, Raised, Scenario, Step
 from flyology_sim.scenarios.run import short_name
 from flyology_sim.scenarios.tables import MAXIMUM_SECONDS
@@ -31,6 +30,8 @@ from flyology_sim.scenarios.tables import MAXIMUM_SECONDS
 MARGIN_S = 0.05  # more than any healthy operation takes in the simulator
 UNTIMED_S = 4 * SHORT_S  # a deadline whose length the capture does not show
 
+_PROVISIONING_FRAMES = 4  # the agent's, up to Prepared_Message
+_DURING_SPAWN_S = 0.0001
 _SLOW_HOOKS: dict[Kind, Hook] = {
     Kind.Capability_Ready: "prepare",
     Kind.Ready_Message: "ready",
@@ -62,7 +63,9 @@ class _Draft:
     def ends_by_itself(self) -> bool:
         how = next((p.item for p in self.track.packets if type(p.item) is Exit), None)
         if how is None:  # over TCP, only a last word tells a failure from a kill
-            return any(frame[KIND_OFFSET:][:1] == bytes([Kind.Failure_Message]) for frame in self._said)
+            return Kind.Failure_Message in map(kind_of, self._said) or (
+                self._next_kind is None and Kind.Drained_Message in map(kind_of, self._said)
+            )
         return not how.signal
 
     def add(self, fault: Fault) -> None:
@@ -101,37 +104,36 @@ class _Draft:
         self.image = image
 
     def _kind_at(self, index: int) -> Kind | None:
-        if index >= len(self._said):
-            return self._next_kind
-        code = self._said[index][KIND_OFFSET:][:1]
-        return next((kind for kind in Kind if bytes([kind]) == code), None)
+        return kind_of(self._said[index]) if index < len(self._said) else self._next_kind
+
+    @property
+    def is_killed(self) -> bool:
+        return any(type(fault) is KillFault for fault in self.image.faults)
 
     def stall(self, incident: Incident, seconds: float) -> None:
-        """The awaited frame must not come within that time."""
-        if NEVER_READY in self.image.faults and incident.frames_sent == incident.frames_read == 4:
-            if self.image.ready_timeout_s == DEFAULT_TIMEOUT_S:
-                self.image = self.image._replace(
-                    ready_timeout_s=_seconds(max(DEFAULT_TIMEOUT_S, 2 * seconds))
-                )
-                return
-        self._stalls[incident.frames_read] += seconds
+        """The awaited frame, or the exit, must not come within that time."""
+        awaits_ready = incident.frames_sent == incident.frames_read == _PROVISIONING_FRAMES
+        if (
+            awaits_ready
+            and NEVER_READY in self.image.faults
+            and self.image.ready_timeout_s == DEFAULT_TIMEOUT_S
+        ):
+            self.image = self.image._replace(ready_timeout_s=_seconds(max(DEFAULT_TIMEOUT_S, 2 * seconds)))
+        else:
+            self._stalls[incident.frames_read] += seconds
 
     def kill_during(self, incident: Incident) -> None:
         """The coordinator met the image's end in the middle of an operation."""
+        sent = frames_from(self.track, Sender.Coordinator)
+        last = next((p for p in self.track.packets[::-1] if isinstance(p.item, bytes | Descriptor)), None)
         if incident.kind:
-            sent = frames_from(self.track, Sender.Coordinator)
             self.add(KillFault(incident.kind, "before", occurrence_of(incident.kind, sent)))
-        elif self.ends_by_itself and incident.cause is None:
+        elif incident.cause is None and self.ends_by_itself:
             return
-        elif self._next_kind and incident.cause is None and not self._is_half_closed():
-            self.add(KillFault(self._next_kind, "before", occurrence_of(self._next_kind, self._said)))
-        elif self._said and (kind := self._kind_at(len(self._said) - 1)):
-            self.add(KillFault(kind, "after", occurrence_of(kind, self._said[:-1])))
-
-    def _is_half_closed(self) -> bool:
-        return any(type(f) is WireFault and f.action == "cut" for f in self.image.faults) and any(
-            type(p.item) is Close for p in self.track.packets
-        )
+        elif last and type(last.item) is bytes and (kind := kind_of(last.item)):
+            self.add(KillFault(kind, "after", occurrence_of(kind, frames_from(self.track, last.sender)[:-1])))
+        else:
+            self.add(KillFault(Kind.Capability_Adopted, "before") if last else KillFault())
 
     def wait_for_end(self, now_s: float) -> float:
         """How long the operator must wait, now, for the image to have ended by itself, and no sooner."""
@@ -153,6 +155,8 @@ class _Draft:
         for index, seconds in self._stalls.items():
             if kind := self._kind_at(index):
                 self._slow_down(kind, occurrence_of(kind, self._said[:index]), index, seconds + MARGIN_S)
+            else:
+                self.image = self.image._replace(linger_s=_seconds(seconds + MARGIN_S))
         return self.image
 
     def _fail_on_command(self) -> None:
@@ -174,10 +178,9 @@ class _Draft:
     def _slow_down(self, kind: Kind, occurrence: int, index: int, seconds: float) -> None:
         faults, seconds, never = self.image.faults, _seconds(seconds), index >= len(self._said)
         hook = "promoted" if (kind, occurrence) == (Kind.Acknowledgment, 2) else _SLOW_HOOKS.get(kind)
-        is_started = Kind.Ready_Message in map(self._kind_at, range(index))
-        if hook == "promoted" and not is_started:
-            hook = None
-        if hook == "request_stop" and not is_started:
+        if hook in ("promoted", "request_stop") and Kind.Ready_Message not in map(
+            self._kind_at, range(index)
+        ):
             hook = None
         own = next((fault for fault in faults if type(fault) is HookFault and fault.hook == hook), None)
         if hook == "ready" and never and not own:
@@ -185,7 +188,11 @@ class _Draft:
             self.image = self.image._replace(ready_timeout_s=max(DEFAULT_TIMEOUT_S, _seconds(2 * seconds)))
         elif hook and not own:
             self.add(HookFault(hook, "hangs") if never else HookFault(hook, seconds=seconds))
-        elif kind is Kind.Drained_Message and index > 4 and not any(type(f) is TaskFault for f in faults):
+        elif (
+            kind is Kind.Drained_Message
+            and index > _PROVISIONING_FRAMES
+            and not any(type(f) is TaskFault for f in faults)
+        ):
             self.add(TaskFault("server", "returns", "drain", seconds * (1 + never)))
             if 2 * seconds >= self.image.drain_timeout_s:
                 self.image = self.image._replace(drain_timeout_s=_seconds(3 * seconds))
@@ -201,7 +208,6 @@ class _Builder:
         self._now_s = 0.0  # never less than the simulator's time at this step
 
     def add(self, coordinator: Explained) -> None:
-        before: Inferred | None = None
         for operation in coordinator.operations:
             if coordinator.divergence and operation.at > coordinator.divergence.packet.at:
                 break
@@ -209,8 +215,7 @@ class _Builder:
                 self._initialize(operation, coordinator)
             if (track := operation.image) and (conduct := coordinator.conducts.get(track)):
                 self._drafts[track] = _Draft(track, conduct.image, conduct.next_kind, self._now_s)
-            self._add(operation, before, is_sure=operation.is_finished and coordinator.has_passed(operation))
-            before = operation
+            self._add(operation, is_sure=operation.is_finished and coordinator.has_passed(operation))
 
     def _initialize(self, operation: Inferred, coordinator: Explained) -> None:
         assert operation.first
@@ -231,7 +236,7 @@ class _Builder:
         waited_s = step.token_s or (step.timeout_s if step.timeout_s != DEFAULT_TIMEOUT_S else 0)
         self._now_s += MARGIN_S + step.seconds + 2 * waited_s
 
-    def _add(self, operation: Inferred, before: Inferred | None, is_sure: bool) -> None:
+    def _add(self, operation: Inferred, is_sure: bool) -> None:
         step, track = Step(operation.do, stale=operation.is_stale), operation.image
         if operation.do in STARTS and track:
             step = _provisioned(step, track)
@@ -248,9 +253,9 @@ class _Builder:
             if incident.fault:
                 draft.add(incident.fault)
             elif incident.cause is Cause.Death_Noticed and incident.is_first:
-                self._take(self._death(draft, before))
+                self._take(self._death(draft, incident))
             elif incident.cause is Cause.Death_Noticed:
-                after.append(self._death(draft, operation if operation.do in STARTS else before))
+                after.append(self._death(draft, incident))
             elif incident.cause in (Cause.Deadline, Cause.Token):
                 step = self._interrupted(step, draft, incident, operation)
             else:
@@ -259,7 +264,7 @@ class _Builder:
             self.starts[len(self.steps)] = self._drafts[track]
         error, seen = operation.error, operation.snapshot
         raises = cast(Raised, short_name(error.name if error else ""))
-        expect = Expect(raises, phase=seen.phase, compensation=seen.compensation, has_active=seen.has_active)
+        expect = Expect(raises, phase=seen.phase, compensation=seen.compensation)
         if after:
             after[-1] = after[-1]._replace(expect=expect._replace(raises=None) if is_sure else Expect())
         if (
@@ -273,6 +278,8 @@ class _Builder:
             self._take(each)
 
     def _interrupted(self, step: Step, draft: _Draft, incident: Incident, operation: Inferred) -> Step:
+        if not incident.frames_sent:
+            return step._replace(token_s=_DURING_SPAWN_S)
         span_s = _span_s(operation.began_ns, incident.time_ns)
         seconds = UNTIMED_S if span_s is None else _seconds(max(span_s, MARGIN_S))
         draft.stall(incident, seconds)
@@ -280,12 +287,12 @@ class _Builder:
             return step._replace(token_s=seconds)
         return step._replace(timeout_s=max(seconds, (step.token_s or 0) + MARGIN_S))
 
-    def _death(self, draft: _Draft, before: Inferred | None) -> Step:
+    def _death(self, draft: _Draft, incident: Incident) -> Step:
+        if draft.is_killed:
+            return Step("sleep", seconds=MARGIN_S)
         if draft.ends_by_itself:
             return Step("sleep", seconds=draft.wait_for_end(self._now_s))
-        seen = before.snapshot if before else None
-        is_candidate = seen and seen.has_candidate and seen.authority == draft.track.authority
-        return Step("kill_candidate" if is_candidate else "kill_active")
+        return Step("kill_candidate" if incident.is_candidate else "kill_active")
 
 
 def _provisioned(step: Step, track: Track) -> Step:

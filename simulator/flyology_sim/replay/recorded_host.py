@@ -197,6 +197,8 @@ class RecordedProcess:
                 fault = WireFault("repeat", kind, occurrence_of(kind, earlier))
         elif type(recorded) is bytes:
             fault = next(damages(data, [], recorded))._replace(occurrence=occurrence_of(kind, earlier))
+        elif recorded == Close(Closing.Half_Closed):
+            fault = WireFault("cut", kind, occurrence_of(kind, earlier))
         elif host.choose(0, 1):
             fault = WireFault("drop", kind, occurrence_of(kind, earlier))
         if fault is None:
@@ -204,7 +206,7 @@ class RecordedProcess:
         host.process = self
         host.happens(None, fault=fault)
         for piece in fault.apply(data):
-            if type(self.next_item()) is bytes:
+            if piece.data and type(self.next_item()) is bytes:
                 self.frames_sent += 1
                 host.take()
             if piece.closes and self.next_item() == Close(Closing.Half_Closed):
@@ -334,6 +336,7 @@ class RecordedHost:
         self.incidents: tuple[Incident, ...] = ()
         self.spawned: Track | None = None
         self.process: RecordedProcess | None = None
+        self.candidate: object = None  # as of the latest reconciling
         self.token: ChosenToken | None = None
         self.is_waiting = self.is_expired = self.is_reconciling = self.is_peeking = self.is_readable = False
         self.time_ns = self.life.packets[min(self.limit, len(self.life.packets) - 1)].time_ns
@@ -400,7 +403,8 @@ class RecordedHost:
         process = self.process
         assert process
         counts, is_first = (process.frames_read, process.frames_sent), not self.has_sent
-        self.incidents += (Incident(cause, fault, process.track, *counts, kind, self.time_ns, is_first),)
+        place = kind, self.time_ns, is_first, process is self.candidate
+        self.incidents += (Incident(cause, fault, process.track, *counts, *place),)
         if item := Fired(fault) if fault else cause:
             self.note(item, process.track)
 

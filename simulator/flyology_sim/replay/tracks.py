@@ -81,13 +81,14 @@ class Packet:
 class Track:
     """One image's packets. `number` counts images from 1, and is 0 for a coordinator's own events."""
 
-    __slots__ = ("authority", "channel", "has_holes", "has_tasks", "is_over", "number", "packets")
+    __slots__ = ("authority", "channel", "has_holes", "has_tasks", "is_over", "number", "packets", "recorded")
 
     def __init__(self, channel: int) -> None:
         self.channel = channel
         self.number = 0
         self.authority: Authority | None = None
-        self.packets: list[Packet] = []
+        self.recorded: list[Packet] = []
+        self.packets = self.recorded  # with the assumed ones, once it is completed
         self.has_holes = self.has_tasks = self.is_over = False
 
     @property
