@@ -1,6 +1,5 @@
 """`explore` for a person: the verdict, each finding as a short story, and what was covered."""
 
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from flyology_sim.explore.deployments import FAULTS, fault_name
 from flyology_sim.explore.search import UNREACHABLE, Exploration, Finding
 from flyology_sim.images import DEFAULT_TIMEOUT_S
 from flyology_sim.scenarios.model import STARTS, Scenario, Step
+from flyshark.views.wording import shell_word
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def _finding(finding: Finding, file: Path | None) -> Iterator[str]:
     )
     yield f"      {printable(finding.message)}"
     if file:
-        path = printable(shlex.quote(f"./{file}" if str(file).startswith("-") else str(file)))
+        path = shell_word(file)
         yield style(
             f"      flyshark simulate {path}" + f" --seed {finding.seed}" * bool(finding.seed), dim=True
         )

@@ -1,6 +1,8 @@
 """Results in words. The text view, the terminal UI and the report all say the same."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from flyology_scapy.analysis.check import Totals
 from flyology_scapy.analysis.results import Finding, ImageTask, Place, Transaction
@@ -79,3 +81,8 @@ def totals_line(totals: Totals) -> str:
     return (
         f"{counted(totals.packets, 'packet')}, {counted(totals.frames, 'frame')}, {transactions}; {findings}"
     )
+
+
+def shell_word(path: Path) -> str:
+    """The path as an argument in a command that the user may paste."""
+    return printable(shlex.quote(f"./{path}" if str(path).startswith("-") else str(path)))
