@@ -5,6 +5,7 @@ keep a stale installed plugin out, and can leave tshark running.
 """
 
 import os
+import re
 import subprocess
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +26,8 @@ from flyology_wireshark.tshark import complaint, find_tshark
 # With these, Wireshark finds Flyology on any port, and in segments that came out of order.
 TCP_OPTIONS = ("-o", "tcp.try_heuristic_first:TRUE", "-o", "tcp.reassemble_out_of_order:TRUE")
 _PERSONAL_FOLDERS = ("HOME", "APPDATA", "XDG_CONFIG_HOME", "WIRESHARK_CONFIG_DIR")
-_NOT_LOADED = "it ran no Lua script: it was built without Lua, or is 4.2 or later and runs as root"
+_NO_SUCH_PROTOCOL = re.compile('"?flyology"? is (neither|not)')
+_NOT_LOADED = "it ran no Lua script: it lacks Lua, or runs as root, where newer releases load none"
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def _raise_failure(program: str, name: str, status: int, stderr: IO[bytes]) -> N
     cause = complaint(stderr.read())
     if cause.startswith("Lua"):
         raise FlysharkError(f"{program}: the plugin did not load: {cause}")
-    if status and ('"flyology" is n' in cause or '"_ws.lua.error" is n' in cause):
+    if status and _NO_SUCH_PROTOCOL.match(cause):
         raise FlysharkError(f"{program}: the plugin did not load: {_NOT_LOADED}")
     if status:
         is_damaged = "cut short" in cause or "damaged or corrupt" in cause
@@ -120,11 +122,9 @@ def _raise_failure(program: str, name: str, status: int, stderr: IO[bytes]) -> N
 
 def _frames_in(packet: Any, name: str, layers: Sequence[str]) -> Iterator[WiresharkFrame]:
     for layer in packet.layers:
-        if layer.layer_name in layers:
-            yield _typed(packet, layer)
-        elif layer.layer_name.startswith("_ws.lua"):
-            cause = layer.get_field("_ws.expert.message")
-            raise FlysharkError(f"{name}: packet {packet.number}: the plugin failed: {cause}")
+        if (failure := layer._all_fields.get("_ws.lua.error")) is not None:
+            raise FlysharkError(f"{name}: packet {packet.number}: the plugin failed: {failure.showname}")
+    return (_typed(packet, layer) for layer in packet.layers if layer.layer_name in layers)
 
 
 def _nanoseconds(seconds: str) -> int:

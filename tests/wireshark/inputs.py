@@ -1,6 +1,7 @@
 """Many small stories in one capture, since starting tshark costs more than reading them."""
 
 import random
+from dataclasses import replace
 from functools import cache
 
 from flyology_scapy.capture import events
@@ -126,3 +127,20 @@ def mutated(count, seed=1):
                     records[at] = record._replace(data=bytes(data))
             records = records or [record]
         yield records
+
+
+def coalesced(segments):
+    joined = []
+    for segment in segments:
+        if joined and segment.data and joined[-1].data and joined[-1].source == segment.source:
+            joined[-1] = replace(joined[-1], data=joined[-1].data + segment.data)
+        else:
+            joined.append(segment)
+    return joined
+
+
+def on_free_ports(segments):
+    def moved(end):
+        return end[0], end[1] + 21_000
+
+    return [replace(s, source=moved(s.source), destination=moved(s.destination)) for s in segments]

@@ -29,7 +29,7 @@ def run_tshark(*arguments, home=None, **options):
 def tshark(*arguments, load=LOAD, **options):
     """Its output. It exits with 0 after a Lua error, so stderr must be quiet too."""
     result = run_tshark(*load, *arguments, **options)
-    assert (result.returncode, complaint(result.stderr)) == (0, "")
+    assert (result.returncode, complaint(result.stderr)) == (0, ""), complaint(result.stderr)
     return result.stdout.decode()
 
 

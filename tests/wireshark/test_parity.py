@@ -171,18 +171,8 @@ def test_frames_that_other_tools_wrote(tmp_path, more_tags):
     assert "authority.mismatch" in {record.get("flyology.rule") for record in seen}
 
 
-def _coalesced(segments):
-    joined = []
-    for segment in segments:
-        if joined and segment.data and joined[-1].data and joined[-1].source == segment.source:
-            joined[-1] = replace(joined[-1], data=joined[-1].data + segment.data)
-        else:
-            joined.append(segment)
-    return joined
-
-
 def _split_anywhere(segments, chance):
-    for segment in _coalesced(segments):
+    for segment in inputs.coalesced(segments):
         cuts = sorted({chance.randrange(1, len(segment.data)) for _ in range(2)}) if segment.data else []
         yield from map(segment.part, [0, *cuts], [*cuts, None])
 
@@ -217,14 +207,7 @@ def _connections(*ways):
         for name in names:
             ends = tuple(f"10.{next(hosts)}.0.1" for _ in range(2))
             segments += way(inputs.records_of(CAPTURES / f"{name}.pcapng"), ends, chance)
-    return _on_free_ports(_clocked(segments))
-
-
-def _on_free_ports(segments):
-    def moved(end):
-        return end[0], end[1] + 21_000
-
-    return [replace(s, source=moved(s.source), destination=moved(s.destination)) for s in segments]
+    return inputs.on_free_ports(_clocked(segments))
 
 
 def _clocked(segments):
@@ -237,7 +220,7 @@ IN_ORDER = (
     lambda records, hosts, chance: over_tcp(
         records, hosts=[f"fd00::{h.split('.')[1]}" for h in hosts], size=3, acks=False
     ),
-    lambda records, hosts, chance: _coalesced(over_tcp(records, hosts=hosts, acks=False)),
+    lambda records, hosts, chance: inputs.coalesced(over_tcp(records, hosts=hosts, acks=False)),
     lambda records, hosts, chance: _split_anywhere(over_tcp(records, hosts=hosts, acks=False), chance),
     lambda records, hosts, chance: _repeated(over_tcp(records, hosts=hosts, size=40), chance),
 )
@@ -276,7 +259,7 @@ def test_tcp_with_wiresharks_own_preferences(tmp_path):
     assert_same_columns(write_pcap(tmp_path / "a.pcap", _connections(*IN_ORDER, LOSSY)))
     # Wireshark then withholds a late segment, which must look like a hole in the capture.
     healthy = _clocked(_swapped(over_tcp(story(UPGRADED)), random.Random(1)))
-    path = write_pcap(tmp_path / "b.pcap", _on_free_ports(healthy))
+    path = write_pcap(tmp_path / "b.pcap", inputs.on_free_ports(healthy))
     messages = tshark("-r", path, *fields("_ws.expert.message", "flyology.rule"))
     assert "capture.hole: " in messages
     assert not any(rule in messages for rule in OUR_RULES - {"capture.hole", "capture.late_start"})

@@ -8,24 +8,42 @@ local floor = math.floor
 
 local tree = {}
 
+local FAILURE = codec.Kind.Failure_Message
+
 -- Looking a method up costs nearly as much as calling it, so each is looked up once.
 local add, set_generated, referenced, range, frames, events
 
--- Whether anything reads our fields: printing summary lines does not.
+-- A tree that is not visible serves filters, colouring rules and columns, which read few fields or none.
+local is_visible
+
 local function is_wanted(root, tvb, note, is_event)
   if not add then
     add, set_generated, referenced, range = root.add, root.set_generated, root.referenced, tvb.range
     frames, events = Dissector.get("flyology"), Dissector.get("flyology_event")
   end
-  return referenced(root, frames) or note.breach or (is_event and referenced(root, events))
+  is_visible = root.visible
+  return is_visible or note.breach or referenced(root, frames) or (is_event and referenced(root, events))
 end
 
-local function add_layout(branch, tvb, layout, offset, size)
+local function add_bytes(branch, field, tvb, offset, size)
+  if is_visible or referenced(branch, field) then add(branch, field, range(tvb, offset, size)) end
+end
+
+local function add_text(branch, field, tvb, offset, value)
+  if is_visible or referenced(branch, field) then add(branch, field, range(tvb, offset, #value), text.safe(value)) end
+end
+
+local function add_generated(branch, field, value)
+  if is_visible or referenced(branch, field) then set_generated(add(branch, field, value)) end
+end
+
+local function add_layout(branch, tvb, layout, offset, available)
   local fields = layout.fields
   for index = 1, #fields do
-    local field = fields[index]
-    if field.offset + field.size > size then return end
-    add(branch, F[field.name], range(tvb, offset + field.offset, field.size))
+    local place = fields[index]
+    local field, start, size = F[place.name], place.offset, place.size
+    if start + size > available then return end
+    if is_visible or referenced(branch, field) then add(branch, field, range(tvb, offset + start, size)) end
   end
 end
 
@@ -39,22 +57,21 @@ function tree.expert(branch, breach)
   branch:add_proto_expert_info(protocols.experts[breach.rule.id], breach.rule.id .. ": " .. breach.message)
 end
 
-local function add_notes(branch, note)
-  local phase, request, response, breach = note.phase, note.request, note.response, note.breach
-  set_generated(add(branch, F.sender, note.sender))
-  if phase then
-    set_generated(add(branch, F.channel, note.label.channel))
-    set_generated(add(branch, F.phase, phase))
+local function add_note(branch, note)
+  add_generated(branch, F.sender, note.sender)
+  if note.phase then
+    add_generated(branch, F.channel, note.label.channel)
+    add_generated(branch, F.phase, note.phase)
   end
-  if request then
-    set_generated(add(branch, F.request_in, request))
-    set_generated(add(branch, F.response_time, duration(note.wait)))
+  if note.request then
+    add_generated(branch, F.request_in, note.request)
+    add_generated(branch, F.response_time, duration(note.wait))
   end
-  if response then set_generated(add(branch, F.response_in, response)) end
-  if breach then
-    set_generated(add(branch, F.rule, breach.rule.id))
-    set_generated(add(branch, F.severity, breach.rule.severity))
-    tree.expert(branch, breach)
+  if note.response then add_generated(branch, F.response_in, note.response) end
+  if note.breach then
+    add_generated(branch, F.rule, note.breach.rule.id)
+    add_generated(branch, F.severity, note.breach.rule.severity)
+    tree.expert(branch, note.breach)
   end
 end
 
@@ -63,35 +80,33 @@ function tree.frame(root, tvb, offset, note, frame)
   if not is_wanted(root, tvb, note) then return end
   local branch = add(root, protocols.flyology, range(tvb, offset, frame.size))
   add_layout(branch, tvb, T.HEADER, offset, frame.size)
-  set_generated(add(branch, F.status, frame.status))
-  local payload_size, layout = frame.size - HEADER_LENGTH, T.PAYLOADS[frame.kind]
-  if payload_size > 0 then add(branch, F.payload, range(tvb, offset + HEADER_LENGTH, payload_size)) end
+  add_generated(branch, F.status, frame.status)
+  local start, size, layout = offset + HEADER_LENGTH, frame.size - HEADER_LENGTH, T.PAYLOADS[frame.kind]
+  if size > 0 then add_bytes(branch, F.payload, tvb, start, size) end
   if layout then
-    if payload_size == layout.size then add_layout(branch, tvb, layout, offset + HEADER_LENGTH, payload_size) end
-    set_generated(add(branch, F.payload_status, frame.payload_status))
-  elseif frame.kind == codec.Kind.Failure_Message then
-    add(branch, F.failure, range(tvb, offset + HEADER_LENGTH, payload_size), text.safe(frame.payload))
+    if size == layout.size then add_layout(branch, tvb, layout, start, size) end
+    add_generated(branch, F.payload_status, frame.payload_status)
+  elseif frame.kind == FAILURE then
+    add_text(branch, F.failure, tvb, start, frame.payload)
   end
-  add_notes(branch, note)
+  add_note(branch, note)
 end
 
 function tree.event(root, tvb, size, note, event)
   if not is_wanted(root, tvb, note, true) then return end
   local branch = add(root, protocols.flyology_event, range(tvb, 0, size))
-  if size > 0 then add(branch, EVENT_FIELDS.version, range(tvb, 0, 1)) end
-  if size > 1 then add(branch, EVENT_FIELDS.type, range(tvb, 1, 1)) end
+  if size > 0 then add_bytes(branch, EVENT_FIELDS.version, tvb, 0, 1) end
+  if size > 1 then add_bytes(branch, EVENT_FIELDS.type, tvb, 1, 1) end
   local offset = 2
   for _, field in ipairs(event and T.EVENTS[event.type] or {}) do
     if field.size then
-      add(branch, EVENT_FIELDS[field.name], range(tvb, offset, field.size))
-      offset = offset + field.size
+      add_bytes(branch, EVENT_FIELDS[field.name], tvb, offset, field.size)
     else
-      local value = event[field.name]
-      add(branch, EVENT_FIELDS[field.name], range(tvb, offset + 2, #value), text.safe(value))
-      offset = offset + 2 + #value
+      add_text(branch, EVENT_FIELDS[field.name], tvb, offset + 2, event[field.name])
     end
+    offset = offset + (field.size or 2 + #event[field.name])
   end
-  add_notes(branch, note)
+  add_note(branch, note)
 end
 
 return tree
