@@ -172,8 +172,6 @@ def becomes_ready(server):
         if receive()[0] != CANCEL:
             raise Refusal("command during readiness")
         return False
-    if "fails-readiness" in traits:
-        raise Refusal("never came up")
     return True
 
 
@@ -191,7 +189,8 @@ def obey(server, proof):
             except Refusal as refusal:
                 withdraw(server)
                 return send(FAILURE, str(refusal).encode())
-            send(READY, proof)
+            if "omits-ready" not in traits:
+                send(READY, proof)
         elif kind == PROMOTE and (started or "promotes-unready" in traits):
             hook()
             while "hangs-on-promote" in traits:

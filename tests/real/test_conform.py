@@ -79,6 +79,8 @@ PLANTED = {
         "crash: died by SIGSEGV on a frame with Over",
     ),
     "hangs-on-promote": ("Canary/kind:Promote_Message", "hang: sent no Acknowledgment after Promote_Message"),
+    "never-ready": ("life/promote_and_drain", "hang: neither became ready nor withdrew"),
+    "omits-ready": ("life/promote_without_waiting", "accepted invalid: answered Promote_Message with Ack"),
     "lingers": ("life/promote_and_drain", "hang: did not exit after Drain_Message"),
     "spins-at-eof": ("Prepared/eof", "hang: did not exit after the end of the control lane"),
     "ignores-unexpected": ("Active/kind:Hello", "hang: sent no Failure_Message after Hello, which the real"),
@@ -92,7 +94,7 @@ def problems(report, *statuses):
 def test_the_ids_are_stable_and_cover_every_state():
     assert len(set(IDS)) == len(IDS)
     assert len({case_id.partition("/")[0] for case_id in IDS} - {"life"}) == 8
-    assert zlib.crc32("\n".join(IDS).encode()) == 0x46B58A9E, "add ids, but never rename one"
+    assert zlib.crc32("\n".join(IDS).encode()) == 0x671404F, "add ids, but never rename one"
 
 
 def test_a_faithful_agent_passes_every_case():
@@ -109,7 +111,7 @@ def test_our_agent_passes():
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_named(fault):
     case_id, said = PLANTED[fault]
-    timeout_s = 0.5 if said.startswith("hang") else None
+    timeout_s = 0.5 if said.startswith("hang") or fault == "omits-ready" else None
     report = conform(planted(fault), select=[case_id], timeout_s=timeout_s)
     (failure,) = (result for result in report.failures if result.case.id == case_id)
     assert f"{failure.examined.verdict.judgement}: {failure.message}".startswith(said)
@@ -130,9 +132,8 @@ def test_a_slow_application_is_no_hang_unless_the_timeout_says_so():
     ]
 
 
-@pytest.mark.parametrize("trait", ["never-ready", "fails-readiness"])
-def test_without_readiness_the_later_states_are_skipped(trait):
-    report = conform(planted(trait), select=["*/kind:Cancel_Message"], timeout_s=1)
+def test_after_a_readiness_failure_the_later_states_are_skipped():
+    report = conform([*OURS, "--never-ready", "--ready-timeout", "0.7"], select=["*/kind:Cancel_Message"])
     assert report.failures == []
     assert list(problems(report, "skipped")) == ["Canary/kind:Cancel_Message", "Active/kind:Cancel_Message"]
 

@@ -54,7 +54,9 @@ def test_no_case_fails_the_model_whatever_its_application():
 
 @st.composite
 def scripts(draw):
-    steps = list(draw(st.sampled_from(CASES[:3] * 40 + CASES[6:])).steps)
+    steps = list(
+        draw(st.sampled_from([case for case in CASES[:4] * 40 + CASES if case.authority == AUTHORITY])).steps
+    )
     for _ in range(draw(st.integers(0, 4))):
         at = draw(st.integers(0, len(steps) - 1))
         step, change = steps[at], draw(st.sampled_from(["insert", "hurry", "join", "split"]))

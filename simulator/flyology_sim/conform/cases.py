@@ -61,8 +61,8 @@ _LIFE = (
 )
 _HELLO, _PROVISION, _EXPECT, _DESCRIPTOR, _PREPARED, _CANARY, _ACTIVE = range(len(_LIFE))
 UPGRADE = "life/promote_and_drain"
-# Between them, these call each of the application's hooks.
-PROBES = (UPGRADE, "life/cancel_canary")
+CANCELLATION = "life/cancel_canary"
+IMPATIENT_PROMOTION = "life/promote_without_waiting"
 
 
 def _with(layout: Layout, data: bytes, **values: int) -> bytes:
@@ -218,11 +218,13 @@ def _lives(provision: Provision) -> Iterator[Case]:
     prepared, canary = _replies_before(_PREPARED), _replies_before(_CANARY)
     yield Case(UPGRADE, tuple(writer.path(0, whole)))
     cancel = Send(writer.frame(_CANARY, _K.Cancel_Message))
-    yield Case(PROBES[1], (*writer.path(0, _CANARY), cancel), canary)
+    yield Case(CANCELLATION, (*writer.path(0, _CANARY), cancel), canary)
     start = Send(writer.frame(_PREPARED, _K.Start_Canary_Message))
     yield Case(
         "life/cancel_crosses_ready", (*writer.path(0, _PREPARED), start, Pause(0.002), cancel), prepared
     )
+    promote = Send(writer.frame(_CANARY, _K.Promote_Message))
+    yield Case(IMPATIENT_PROMOTION, (*writer.path(0, _PREPARED), start, Pause(0.2), promote), prepared)
     cancel = Send(writer.frame(_PREPARED, _K.Cancel_Message))
     steps = (*writer.path(0, _PREPARED), PAUSE, PAUSE, cancel)
     yield Case("life/client_before_canary", steps, prepared, client=True)

@@ -20,12 +20,12 @@ MOST_STRETCH = 15  # how many times its patience a starved agent may be given
 
 
 class Examined(NamedTuple):
-    """`slowest_s` is the longest silence that the agent broke."""
+    """`silences_s` has each silence that the agent broke, by a reply or its exit."""
 
     verdict: Verdict
     reaction: Reaction
     journal: Journal
-    slowest_s: float
+    silences_s: list[float]
 
 
 def examine_process(
@@ -48,10 +48,12 @@ async def examine(
     patience_s: float = PATIENCE_S,
     quiet_s: float = QUIET_S,
     listener: Listener | None = None,
+    readiness_s: float = 0.0,
 ) -> Examined:
     """An agent that owes something hangs after `patience_s` of silence, less its waits for a processor.
 
-    One that owes nothing is watched for `quiet_s`. The agent is left to the host's owner, to end.
+    One that owes nothing is watched for `quiet_s`. Ready_Message is awaited for `readiness_s` at least.
+    The agent is left to the host's owner, to end.
     """
     listener = listener or host.listen()
     process = await host.spawn(Image(), authority)
@@ -60,7 +62,8 @@ async def examine(
     for step in steps:
         played.append(step)
         await watch.player.play(Pause(0) if isinstance(step, Await) else step)
-        if isinstance(step, Await) and not await watch.reply(step.kind, played, authority):
+        least_s = readiness_s if step == Await(Kind.Ready_Message) else 0.0
+        if isinstance(step, Await) and not await watch.reply(step.kind, played, authority, least_s):
             watch.stalled_at = len(played) - 1
             break
     oracle = Oracle(played, authority, accepted)
@@ -68,7 +71,7 @@ async def examine(
         await watch.until(lambda: False, lambda: oracle.is_settled(watch.reaction()))
     reaction = watch.reaction()
     watch.player.close()
-    return Examined(oracle.judge(reaction), reaction, host.journal, watch.slowest_ns / NS_PER_S)
+    return Examined(oracle.judge(reaction), reaction, host.journal, watch.silences_s)
 
 
 class _Watch:
@@ -82,13 +85,15 @@ class _Watch:
         self.player = Player(kernel, process, listener)
         self.stalled_at: int | None = None
         self.timed_out = False
-        self.slowest_ns = 0
+        self.silences_s: list[float] = []
 
     def reaction(self) -> Reaction:
         """As of the last look."""
         return Reaction(self.player.so_far(), self._exit, self.stalled_at, self._process.stderr)
 
-    async def reply(self, kind: Kind | None, played: Sequence[ScriptStep], authority: Authority) -> bool:
+    async def reply(
+        self, kind: Kind | None, played: Sequence[ScriptStep], authority: Authority, least_s: float
+    ) -> bool:
         def has_come() -> bool:
             for reply in self.player.replies[self._awaited :]:
                 self._awaited += 1
@@ -100,9 +105,11 @@ class _Watch:
             closed = self.player.at_eof
             return closed or kind is None or not Oracle(played, authority).may_send(kind, self._awaited)
 
-        return await self.until(has_come, cannot_come)
+        return await self.until(has_come, cannot_come, least_s)
 
-    async def until(self, met: Callable[[], bool], hopeless: Callable[[], bool]) -> bool:
+    async def until(
+        self, met: Callable[[], bool], hopeless: Callable[[], bool], least_s: float = 0.0
+    ) -> bool:
         """False if the agent ends first, or is silent for too long, or for a while when it is `hopeless`."""
         kernel, process = self._kernel, self._process
         heard, since_ns, starved_ns = len(self.player.replies), kernel.now_ns, None
@@ -111,7 +118,7 @@ class _Watch:
             self.player.read()
             silent_ns = kernel.now_ns - since_ns
             if self._exit or len(self.player.replies) > heard:
-                self.slowest_ns = max(self.slowest_ns, silent_ns)
+                self.silences_s.append(silent_ns / NS_PER_S)
                 heard, since_ns, silent_ns, starved_ns = len(self.player.replies), kernel.now_ns, 0, None
             if met():
                 return True
@@ -123,7 +130,7 @@ class _Watch:
                     if hopeless():
                         return False
                     starved_ns = process.starved_ns()
-                due_ns = self._patience_ns
+                due_ns = max(self._patience_ns, round(least_s * NS_PER_S))
                 if silent_ns >= due_ns:
                     due_ns = min(due_ns + process.starved_ns() - starved_ns, due_ns * MOST_STRETCH)
                 if silent_ns >= due_ns:

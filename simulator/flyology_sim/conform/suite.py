@@ -10,17 +10,26 @@ from flyology_scapy.errors import FlysharkError
 from flyology_scapy.protocol.payloads import Provision, failure_text
 from flyology_scapy.protocol.wire import Kind
 from flyology_scapy.text import shown
-from flyology_sim.conform.cases import DEFAULT_PROVISION, PROBES, UPGRADE, Case, all_cases
+from flyology_sim.conform.cases import (
+    CANCELLATION,
+    DEFAULT_PROVISION,
+    IMPATIENT_PROMOTION,
+    UPGRADE,
+    Case,
+    all_cases,
+)
 from flyology_sim.conform.examination import Examined, examine
 from flyology_sim.conform.oracle import Judgement, Verdict
 from flyology_sim.hosts.posix import PosixHost
 from flyology_sim.hosts.posix_clock import RealClock
 from flyology_sim.hosts.posix_process import resolve_command
 from flyology_sim.hosts.posix_signals import interrupts
+from flyology_sim.images import DEFAULT_TIMEOUT_S
 from flyology_sim.kernel.core import NS_PER_S
 from flyology_sim.peers.script import PATIENCE_S
 
 PROBE_PATIENCE_S = 10.0  # for the healthy lives that show how slow the application is
+READINESS_PATIENCE_S = DEFAULT_TIMEOUT_S + PATIENCE_S  # past the real agent's own deadline
 JOBS_PER_CORE = 4  # a case mostly waits
 MAXIMUM_JOBS = 64  # each holds five descriptors
 HANGS_TO_CONFIRM = 3  # a hang is tried again, until this many have proved real
@@ -104,7 +113,7 @@ def conform(
     suite = _Suite(resolve_command(argv), provision, jobs, lambda done: progress(done, len(chosen)))
     began_ns = suite.clock.start_ns()
     with interrupts.unwinding(), suite.clock.kernel:
-        suite.clock.run(suite.run([case for case in everything if case.id in PROBES], chosen, timeout_s))
+        suite.clock.run(suite.run({case.id: case for case in everything}, chosen, timeout_s))
     wanted = {case.id for case in chosen}
     if any(suite.results[case.id].status == "skipped" for case in chosen):
         wanted.add(UPGRADE)  # it is the reason
@@ -117,6 +126,11 @@ def conform(
     return Conformance(provision, results, suite.patience_s, stretched, fixed, seconds)
 
 
+def _patience_for(silences_s: Sequence[float]) -> float:
+    slowest_s = max(silences_s, default=0.0)
+    return PATIENCE_S + (2 * slowest_s if slowest_s > PATIENCE_S / 4 else 0.0)
+
+
 class _Suite:
     def __init__(
         self, argv: list[str], provision: Provision, jobs: int, progress: Callable[[int], object]
@@ -126,22 +140,47 @@ class _Suite:
         self.patience_s = PATIENCE_S
         self.results: dict[str, Result] = {}
         self._hangs = 0
+        self._readiness_s = 0.0
 
-    async def run(self, probes: list[Case], chosen: list[Case], timeout_s: float | None) -> None:
+    async def run(self, cases: dict[str, Case], chosen: list[Case], timeout_s: float | None) -> None:
+        """Three lives come first. They call every hook, and show which states can be reached."""
         self.patience_s = timeout_s or PROBE_PATIENCE_S
-        await self._run_all(probes, retry=False)
-        seen = {name: result.examined for name, result in self.results.items() if result.examined}
-        self._refuse_rejection(seen[UPGRADE])
-        slowest_s = max(examined.slowest_s for examined in seen.values())
-        self.patience_s = timeout_s or PATIENCE_S + (2 * slowest_s if slowest_s > PATIENCE_S / 4 else 0)
-        verdict = seen[UPGRADE].verdict
-        unready = verdict.judgement is Judgement.NOT_READY
-        for case in probes[1:] + chosen:
-            # After a readiness failure, the replies that matched lead to no later state.
-            if case.reached_after > (probes[1].reached_after - 1 if unready else verdict.matched):
-                why = verdict.message if unready else f"{UPGRADE} failed on the way"
+        await self._run_all([cases[IMPATIENT_PROMOTION]], retry=False)
+        first = self._examined(IMPATIENT_PROMOTION)
+        self._refuse_rejection(first)
+        if first.verdict.judgement is Judgement.HANG:  # it need not be waited for at length twice
+            self.patience_s = timeout_s or _patience_for(first.silences_s)
+        elif not (timeout_s or first.verdict.failed):
+            self._readiness_s = READINESS_PATIENCE_S
+        await self._run_all([cases[UPGRADE], cases[CANCELLATION]], retry=False)
+        upgrade, silences_s = self._examined(UPGRADE), list(first.silences_s)
+        for life in (upgrade, self._examined(CANCELLATION)):
+            waited_in_vain = life.verdict.judgement is Judgement.NOT_READY
+            silences_s += sorted(life.silences_s)[: -1 if waited_in_vain else None]
+        self.patience_s, self._readiness_s = timeout_s or _patience_for(silences_s), 0.0
+        reached, why = upgrade.verdict.matched, f"{UPGRADE} failed on the way"
+        if upgrade.verdict.judgement is Judgement.NOT_READY:
+            reached = cases[IMPATIENT_PROMOTION].reached_after
+            if upgrade.reaction.exit:
+                why = upgrade.verdict.message
+            else:  # the real agent withdraws when its readiness deadline passes
+                message = "neither became ready nor withdrew after Start_Canary_Message"
+                self._overrule(UPGRADE, Verdict(Judgement.HANG, message, reached, None, "Ready_Message"))
+        for case in chosen:
+            if case.reached_after > reached:
                 self.results[case.id] = Result(case, "skipped", f"the state cannot be reached, as {why}")
         await self._run_all([case for case in chosen if case.id not in self.results], retry=True)
+
+    def _examined(self, case_id: str) -> Examined:
+        examined = self.results[case_id].examined
+        assert examined
+        return examined
+
+    def _overrule(self, case_id: str, failure: Verdict) -> None:
+        examined = self._examined(case_id)._replace(verdict=failure)
+        self.results[case_id] = self.results[case_id]._replace(
+            status="failed", message=failure.message, examined=examined
+        )
 
     def _refuse_rejection(self, examined: Examined) -> None:
         frames = [reply.frame for reply in examined.reaction.replies]
@@ -183,7 +222,13 @@ class _Suite:
             if case.client:
                 host.connect(0)
             examined = await examine(
-                host, case.steps, case.authority, self._provision, self.patience_s, listener=listener
+                host,
+                case.steps,
+                case.authority,
+                self._provision,
+                self.patience_s,
+                listener=listener,
+                readiness_s=self._readiness_s,
             )
         if examined.verdict.failed or all(client.outcome == "waiting" for client in host.journal.clients):
             return examined

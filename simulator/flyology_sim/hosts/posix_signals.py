@@ -19,6 +19,8 @@ class _Interrupts:
         self._users += 1
         try:
             with suppress(ValueError):  # only the main thread has handlers
+                if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # inherited; it would hide every exit
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for number in () if self._earlier else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     if signal.getsignal(number) not in (signal.SIG_IGN, None):
                         self._earlier[number] = signal.signal(number, self._handle)
