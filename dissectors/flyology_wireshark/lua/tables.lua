@@ -71,6 +71,10 @@ return {
     { name = "flyology.status", title = "Status", type = "uint8", names = "Status" },
     { name = "flyology.payload", title = "Payload", type = "bytes" },
     {
+      name = "flyology.compensation", title = "Compensation", type = "uint8", names = "Compensation",
+    },
+    { name = "flyology.epoch", title = "Epoch", type = "uint64" },
+    {
       name = "flyology.application_signature", title = "Application signature", type = "uint64",
     },
     { name = "flyology.topology_schema", title = "Topology schema", type = "uint64" },
@@ -78,10 +82,6 @@ return {
     { name = "flyology.digest", title = "Digest", type = "bytes" },
     { name = "flyology.role", title = "Role", type = "uint8", names = "Role" },
     { name = "flyology.padding", title = "Reserved", type = "bytes" },
-    { name = "flyology.epoch", title = "Epoch", type = "uint64" },
-    {
-      name = "flyology.compensation", title = "Compensation", type = "uint8", names = "Compensation",
-    },
     { name = "flyology.failure", title = "Failure text", type = "text" },
     {
       name = "flyology.payload_status", title = "Payload status", type = "uint8", names = "Status",

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from enum import IntEnum, StrEnum
-from itertools import chain
 from typing import NamedTuple
 
 from flyology_scapy.analysis.rules import Severity
@@ -62,7 +61,9 @@ class Field(NamedTuple):
 
 
 def _on_the_wire(*layouts: wire.Layout) -> Iterator[Field]:
-    for field in chain.from_iterable(layout.fields for layout in layouts):
+    """In an order that suits every layout, though two have a digest."""
+    by_name = {field.name: field for layout in reversed(layouts) for field in layout.fields}
+    for field in sorted(by_name.values(), key=lambda field: field.offset):
         kind = Type.unsigned if field.is_integer else Type.bytes
         yield Field(f"flyology.{field.name}", field.title, kind, Group.frame, field.size, field.names)
 
