@@ -11,15 +11,14 @@ from flyshark.commands.options import input_files
 _NO_TERMINAL = "view needs a terminal; without one, use 'flyshark dissect', 'check' or 'report'"
 
 
-def _moved_from_stdin() -> str:
-    """The UI reads its keys from stdin, so the capture gets another descriptor."""
-    capture = os.dup(0)
+def _take_keys_from_the_terminal() -> None:
+    """Textual reads them from `sys.__stdin__`, and a capture is read from descriptor 0."""
+    if os.isatty(0):
+        raise FlysharkError("stdin: is the terminal; pipe a capture in, or name a file")
     try:
-        with open("/dev/tty", "rb") as terminal:
-            os.dup2(terminal.fileno(), 0)
+        sys.__stdin__ = open("/dev/tty")  # type: ignore[misc]  # noqa: SIM115
     except OSError as error:
         raise FlysharkError(_NO_TERMINAL) from error
-    return f"/dev/fd/{capture}"
 
 
 @click.command("view")
@@ -36,10 +35,7 @@ def command(files: tuple[str, ...]) -> int:
     if not (sys.stdout.isatty() and sys.stderr.isatty() and ("-" in files or os.isatty(0))):
         raise FlysharkError(_NO_TERMINAL)
     if "-" in files:
-        if os.isatty(0):
-            raise FlysharkError("stdin: is the terminal; pipe a capture in, or name a file")
-        moved = _moved_from_stdin()
-        files = tuple(moved if file == "-" else file for file in dict.fromkeys(files))
+        _take_keys_from_the_terminal()
     from flyshark.views.tui.app import view
 
     view(*files)

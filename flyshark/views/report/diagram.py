@@ -89,7 +89,7 @@ class Diagram:
         spent, ends = dict(each.timings), [place for _, place in each.timeline[1:]] + [each.decided]
         return [
             Stage(phase, _took(spent[phase]), self._span(began, end, is_inclusive=False))
-            for (phase, began), end in zip(each.timeline, ends, strict=True)
+            for (phase, began), end in zip(each.timeline, ends, strict=False)
             if phase in spent
         ]
 
