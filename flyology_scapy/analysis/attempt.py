@@ -198,4 +198,6 @@ def _blamed_tasks(culprit: Image, verdict: Verdict) -> tuple[ImageTask, ...]:
             (place for phase, place in culprit.timeline if phase > Phase.Canary), default=deadline
         )
         blamed = [task for task in ended if task == first and culprit.task_ends[task.name] < asked_to_stop]
+        if ended and not blamed:  # one that never began
+            blamed = [task for task in culprit.tasks.values() if not task.cause]
     return tuple(ImageTask(culprit.generation, task) for task in blamed)

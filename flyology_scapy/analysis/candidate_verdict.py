@@ -19,7 +19,6 @@ from flyology_scapy.analysis.verdict import (
 )
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.conversation import IDLE, State
-from flyology_scapy.protocol.frame import encoded_length
 from flyology_scapy.protocol.policy import TERMINAL, Phase, phase_after_failure
 from flyology_scapy.protocol.wire import Compensation, Kind
 from flyology_scapy.text import shown
@@ -79,7 +78,7 @@ class CandidateJudge:
         if (refusal := image.refusal) and refusal.read_in is not None:
             cause = self._with_readiness(refused(image, refusal, "the candidate"))
             phases = only(phase_after_failure(refusal.read_in))
-            if refusal.read_in is Phase.Provisioning and image.unread_at_close >= self._failure_length() > 0:
+            if refusal.read_in is Phase.Provisioning and image.unread_at_close >= image.failure_length > 0:
                 phases |= {Phase.Cancelled}
                 cause += f", which the coordinator never read: {_TOKEN_OR_DEADLINE}"
             return Verdict(phases, cause, refusal.place, refusal.read_in, image)
@@ -110,9 +109,6 @@ class CandidateJudge:
     def _trouble(self, cause: str, *phases: Phase) -> Verdict:
         image = self.image
         return Verdict(only(*phases), cause, image.gone or image.last, image.phase, image)
-
-    def _failure_length(self) -> int:
-        return encoded_length(self.image.failure) if self.image.failure else 0
 
     def _with_readiness(self, cause: str) -> str:
         image = self.image
@@ -147,7 +143,7 @@ class CandidateJudge:
     def _cancelled(self) -> Verdict:
         image = self.image
         (during, _), (_, place) = image.timeline[-2:]
-        if image.unread_at_close > self._failure_length() and not image.has_error:
+        if image.unread_at_close > image.failure_length and not image.has_error:
             verdict = self._trouble(
                 "the cancellation ran out of time before its last reply was read", Phase.Failed
             )

@@ -22,7 +22,7 @@ from flyology_scapy.capture.events import (
 )
 from flyology_scapy.capture.records import Recorder, recorder_of
 from flyology_scapy.protocol.conversation import DONE, IDLE, State
-from flyology_scapy.protocol.frame import Frame
+from flyology_scapy.protocol.frame import Frame, encoded_length
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.wire import Compensation, Kind, Sender
 
@@ -133,6 +133,10 @@ class Image:
         if self.died or self.exit is None:
             return False
         return self.exit.killer is not Killer.Other or (self.exit.code != 0 and self.gone == self.closed)
+
+    @property
+    def failure_length(self) -> int:
+        return encoded_length(self.failure) if self.failure else 0
 
     @property
     def has_unread(self) -> bool:

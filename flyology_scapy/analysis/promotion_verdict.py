@@ -43,7 +43,8 @@ class PromotionJudge:
         image, previous = self.image, self.previous
         if verdict.phases == _ROLLBACK and previous and self._killed_after(previous):
             message = (
-                "the previous image's end looked like a dead active image, so the promoted one was killed"
+                "the previous image still counted as active when it ended, so the coordinator killed the "
+                "promoted one: no image is serving"
             )
             return verdict.warning(image.gone or image.last, Breach(rules.PROMOTED_KILLED, message))
         return verdict
@@ -95,8 +96,12 @@ class PromotionJudge:
             return None
         if first_drain and first_drain < image.promoted:
             return image.promoted
-        if image.failure or image.has_error:  # then unread bytes need not be the Acknowledgment
+        if image.has_error:  # then unread bytes need not be the Acknowledgment
             return None
+        if image.failure:
+            return (
+                image.promoted if image.unread_at_close > image.failure_length and not image.drains else None
+            )
         # A coordinator that reads the Acknowledgment drains the previous image at once.
         skipped_previous = previous and not (
             previous.drains or previous.gone or _may_have_left_unseen(previous)

@@ -36,7 +36,6 @@ def command(runs: int, seed: int, jobs: int | None, scheduler: str | None, folde
     files = {}
     try:
         for name, finding in result.findings.items():
-            folder.mkdir(parents=True, exist_ok=True)
             files[name] = finding.save(folder)
     finally:  # a long search is not lost to a full disk
         click.echo("\n".join(exploration.lines(result, seed, files)))

@@ -51,9 +51,8 @@ def _transaction(transaction: Transaction, names: Sequence[str], is_headline: bo
     details = [] if is_headline else wording.causes(transaction)
     if timings := wording.timings(transaction):
         details.append(style(timings, dim=True))
-    details += (
-        f"task {wording.task_text(t)}" for t in transaction.tasks if t not in transaction.blamed_tasks
-    )
+    ended = [each for each in transaction.tasks if each.task.cause and each not in transaction.blamed_tasks]
+    details += (f"task {wording.task_text(each)}" for each in ended)
     yield from (f"      {detail}" for detail in details)
 
 

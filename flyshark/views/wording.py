@@ -59,7 +59,7 @@ def task_ending(task: Task) -> str:
         message = f': "{shown(task.message)}{"..." * task.message_truncated}"' if task.message else ""
         return f"raised {shown(task.exception_name)}{'...' * task.name_truncated}{message}"
     endings = {ExitCause.Normal_Completion: "completed", ExitCause.Abnormal_Completion: "was aborted"}
-    return endings[ExitCause(task.cause)] if task.cause else "has published no result"
+    return endings[ExitCause(task.cause)] if task.cause else "did not end"
 
 
 def timings(transaction: Transaction) -> str:

@@ -4,6 +4,7 @@ from flyology_scapy.capture.records import Recorder
 from tests.analysis.story import CANARY, DRAIN, GREET, PREPARE, PROMOTE, SERVING, UPGRADED, story
 
 REFUSED = "close; kill"
+WITHDRAWN = "Cancel; Revoked; Drained; Compensation"
 HANDOFF = f"spawn 1; {GREET}; Capability_Ready"
 
 CASES = {
@@ -18,7 +19,7 @@ CASES = {
     "frame.oversized_payload": f"spawn 1; Hello; Ack poke=40:9; {REFUSED}",
     "payload.wrong_length": f"{HANDOFF}; listener; Adopted; Prepared hex=00; {REFUSED}",
     "payload.nonzero_reserved": f"spawn 1; Hello; Ack; Provision poke=111:1; Expect; Failure bad; {REFUSED}",
-    "payload.invalid_value": f"spawn 1; {CANARY}; Cancel; Revoked; Drained; Compensation hex=07; {REFUSED}",
+    "payload.invalid_value": f"spawn 1; {CANARY}; {WITHDRAWN} hex=07; {REFUSED}",
     "payload.unexpected": f"spawn 1; {CANARY}; Promote; Ack hex=beef; {DRAIN}",
     "sender.wrong": f"spawn 1; Hello; Hello by=Agent; {REFUSED}",
     "sender.unused_kind": f"{SERVING}; Shutdown; Drained; exit 0; close",
@@ -26,16 +27,22 @@ CASES = {
     "sequence.gap": f"spawn 1; {GREET}; Capability_Ready seq=3; {REFUSED}",
     "sequence.repeat": f"spawn 1; {GREET}; Capability_Ready seq=1; {REFUSED}",
     "order.unexpected": f"spawn 1; {GREET}; Ready; {REFUSED}",
-    "proof.mismatch": f"spawn 1; {PREPARE}; Start; Ready poke=87:0; Cancel; Revoked; Drained; Compensation; exit 0",
+    "proof.mismatch": f"spawn 1; {PREPARE}; Start; Ready poke=87:0; {WITHDRAWN}; exit 0",
     "handoff.unexpected": f"spawn 1; {GREET}; listener; Capability_Ready; Adopted; Prepared",
-    "handoff.invalid": f"{HANDOFF}; listener carried=Not_Listening; Failure 'socket is not listening'; {REFUSED}",
+    "handoff.invalid": (
+        f"{HANDOFF}; listener carried=Not_Listening; Failure 'socket is not listening'; {REFUSED}"
+    ),
     "handoff.missing": f"{HANDOFF}; Adopted; listener; Prepared",
     "exit.status": f"{SERVING}; Drain; Drained; exit 3; close",
     "order.second_candidate": f"spawn 1; {PREPARE}; spawn 2; {PREPARE}; on 1; Cancel; Ack; exit 0; close",
     "order.previous_not_drained": f"{SERVING}; spawn 2; {PROMOTE}; spawn 3; {PREPARE}",
     "upgrade.failed": f"spawn 1; {GREET}; Failure 'no such \x1b[31mschema <b>'; {REFUSED}",
-    "upgrade.rollback_required": f"{SERVING}; spawn 2; {CANARY}; Promote; Failure 'hook failed'; exit 1; close",
-    "upgrade.not_ready": f"spawn 1; {PREPARE}; Start; Revoked; Drained; Compensation; Failure late; exit 0; close",
+    "upgrade.rollback_required": (
+        f"{SERVING}; spawn 2; {CANARY}; Promote; Failure 'hook failed'; exit 1; close"
+    ),
+    "upgrade.not_ready": (
+        f"spawn 1; {PREPARE}; Start; Revoked; Drained; Compensation; Failure late; exit 0; close"
+    ),
     "upgrade.uncertain": f"spawn 1; {GREET}; wait 0.3; {REFUSED}",
     "active.died": f"{SERVING}; wait 1; crash; close",
     "coordinator.died": f"{SERVING}; wait 1; close Process_Ended; exit 1",
@@ -43,7 +50,7 @@ CASES = {
         f"spawn 1; {CANARY}; Promote; wait 0.3; Drain; Ack; {REFUSED}",
         "upgrade.rollback_required",
     ),
-    "compensation.incomplete": f"spawn 1; {CANARY}; Cancel; Revoked; Drained; Compensation hex=05; exit 0; close",
+    "compensation.incomplete": f"spawn 1; {CANARY}; {WITHDRAWN} hex=05; exit 0; close",
     "drain.failed": f"{SERVING}; Drain; wait 0.4; Failure 'did not drain'; {REFUSED}",
     "drain.skipped": f"{SERVING}; wait 1; {REFUSED}",
     "hazard.poisoned_slot": (

@@ -23,7 +23,8 @@ UPGRADE = (f"spawn {{new}}; {PROMOTE}; on {{old}}; {DRAIN}", True)
 EPISODES = [
     UPGRADE,
     (
-        f"spawn {{new}} epoch=1; {PROMOTE}; task server; on {{old}}; task server cause=Normal_Completion; {DRAIN}",
+        f"spawn {{new}} epoch=1; {PROMOTE}; task server; "
+        f"on {{old}}; task server cause=Normal_Completion; {DRAIN}",
         True,
     ),
     (f"on {{old}}; {DRAIN}; spawn {{new}}; {PROMOTE}", True),
@@ -101,6 +102,15 @@ def test_the_bulk_path_gives_the_scalar_checkers_answers(records, batch_rows):
     transactions, findings, _ = in_bulk(records, batch_rows)
     assert transactions == expected.transactions
     assert sorted(findings) == sorted(expected.findings)
+
+
+def test_a_damaged_spawn_begins_no_episode():
+    story = Story(Recorder.Tap)
+    for _ in range(4):
+        life(story, [UPGRADE])
+    at = len(story.records) * 3 // 4
+    story.records[at] = story.records[at]._replace(data=story.records[at].data[:-1])
+    assert in_bulk(story.records, 10_000)[0] == check_records(story.records).transactions
 
 
 def test_steady_upgrades_are_judged_once():

@@ -96,6 +96,35 @@ def test_compensation(steps, compensation):
     assert check_records(story(f"spawn 1; {steps}")).transactions[0].compensation is compensation
 
 
+STUCK = f"{SECOND}; {PROMOTE}; on 1; Drain; wait 1; on 2; crash; wait 1; close; spawn 3"
+
+
+@pytest.mark.parametrize(
+    ("text", "outcomes"),
+    [
+        # The previous image outlives a failed promotion, and is still the active one.
+        (f"{STUCK}; {CANARY}; on 1; Drained; exit 0; close; on 3; close; kill", "Rollback_Required " * 2),
+        (f"{STUCK}; {PROMOTE}; on 1; Drain; wait 1; Drained; exit 0; close", "Rollback_Required Completed"),
+        (f"{STUCK}; {PROMOTE}; on 1; Drain; wait 1; Drain; wait 1; close; kill", "Rollback_Required " * 2),
+        # A command that is sent to an image just dead leaves no record.
+        (f"{SECOND}; {CANARY}; crash; close; spawn 3; kill", "Failed|Rollback_Required Cancelled|Failed"),
+        (f"{SECOND}; {CANARY}; crash; wait 0.1; close", "Failed"),
+        (f"{SECOND}; {CANARY}; Promote poke=7:1; hangup; close; exit 1", "Canary|Failed|Rollback_Required"),
+        # Frames that come twice, or not at all.
+        (f"{SECOND}; {CANARY}; Ready seq=5; Promote; close; exit 1", "Rollback_Required"),
+        (f"{SECOND}; {PROMOTE}; on 1; Drain; Drained; Drained seq=7; exit 0; unread; close", "Completed"),
+        (f"{SECOND}; {CANARY}; Cancel; Revoked; Drained lost=1; Compensation; close; kill", "Failed"),
+    ],
+)
+def test_the_later_transactions_end(text, outcomes):
+    assert judged(text)[0] == ["Completed", *outcomes.split()]
+
+
+def test_timings_end_before_the_terminal_phase():
+    text = f"spawn 1; {PREPARE}; Start; Revoked; Drained; Compensation; Failure no; exit 0; close"
+    assert check_records(story(text)).transactions[0].timings[-1][0].name == "Compensating"
+
+
 def test_a_tap_cannot_tell_who_killed_an_image():
     ending = f"{SECOND}; {CANARY}; wait 1; kill Unknown"
     assert judged(ending, Recorder.Tap) == (["Completed", "Canary|Failed"], ["upgrade.uncertain"])

@@ -38,7 +38,7 @@ def test_a_dead_worker_process_is_one_line():
 def test_no_worker_outlives_the_campaign_and_units_unwind(tmp_path, ending):
     program = (
         "import functools, sys; from flyology_sim.campaign import Campaign; from tests.explore import units\n"
-        "with Campaign(2) as campaign: list(campaign.map(functools.partial(units.hang, sys.argv[1]), range(9)))"
+        "with Campaign(2) as each: list(each.map(functools.partial(units.hang, sys.argv[1]), range(9)))"
     )
     arguments = [sys.executable, "-c", program, tmp_path]
     with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.PIPE, start_new_session=True) as parent:

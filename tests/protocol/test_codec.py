@@ -9,7 +9,6 @@ from flyology_scapy.protocol import policy
 from flyology_scapy.protocol.frame import (
     HARMLESS_FRAME,
     Authority,
-    Frame,
     decode,
     encode,
     encoded_length,
@@ -17,11 +16,9 @@ from flyology_scapy.protocol.frame import (
 )
 from flyology_scapy.protocol.payloads import Proof, Provision, decode_payload, encode_payload
 from flyology_scapy.protocol.stream import StreamDecoder
-from flyology_scapy.protocol.wire import U64_MAX, Compensation, Kind, Status
+from flyology_scapy.protocol.wire import U64_MAX, Compensation, Status
+from flyology_sim.strategies import frames
 from tests.support import recording
-
-ids = st.integers(1, U64_MAX)
-frames = st.builds(Frame, st.sampled_from(Kind), st.builds(Authority, ids, ids, ids), ids, st.binary())
 
 
 def test_every_vector_gets_the_real_decoders_answer():
@@ -96,7 +93,7 @@ def test_an_authority_survives_the_command_line():
         Authority.from_arguments(Authority(17, 0, 9).arguments())
 
 
-@given(st.lists(frames), st.integers(1, 200))
+@given(st.lists(frames()), st.integers(1, 200))
 def test_a_stream_gives_the_same_frames_however_it_is_split(sent, size):
     stream, decoder = b"".join(map(encode, sent)), StreamDecoder()
     pieces = [p for at in range(0, len(stream), size) for p in decoder.feed(stream[at : at + size])]
@@ -104,7 +101,7 @@ def test_a_stream_gives_the_same_frames_however_it_is_split(sent, size):
     assert decoder.finish() == b""
 
 
-@given(st.lists(st.one_of(st.binary(max_size=100), frames.map(encode))))
+@given(st.lists(st.one_of(st.binary(max_size=100), frames().map(encode))))
 def test_a_stream_loses_no_byte(writes):
     decoder = StreamDecoder()
     pieces = [piece for data in writes for piece in decoder.feed(data)]

@@ -6,14 +6,13 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, initialize, invariant, rule
 
-from flyology_scapy.protocol.faults import WireAction, WireFault
 from flyology_scapy.protocol.policy import TERMINAL, Phase
 from flyology_scapy.protocol.task_results import ExitCause
-from flyology_scapy.protocol.wire import UNUSED_KINDS, Kind
+from flyology_sim import strategies
 from flyology_sim.exceptions import AdaError, OperationCancelled, OperationError, ProgramError
 from flyology_sim.hosts.journal import Fact
 from flyology_sim.hosts.virtual import VirtualHost
-from flyology_sim.images import SITUATIONS, Image, KillFault
+from flyology_sim.images import Image
 from flyology_sim.kernel.core import Kernel
 from flyology_sim.scenarios.driver import Operator
 from flyology_sim.scenarios.model import Action, Scenario, Step
@@ -132,28 +131,14 @@ class Monitors(RuleBasedStateMachine):
                 assert cause_of(observe(task)) == cause
 
 
-KINDS = st.sampled_from(sorted(set(Kind) - UNUSED_KINDS))
 DELAYS = st.sampled_from([0.0, 0.001, 0.5])
-FAULTS = st.one_of(
-    st.sampled_from(list(SITUATIONS.values())),
-    st.builds(KillFault, st.none() | KINDS, st.sampled_from(["before", "after"]), st.just(1), DELAYS),
-    st.builds(
-        WireFault,
-        st.sampled_from(get_args(WireAction)),
-        KINDS,
-        st.just(1),
-        st.integers(0, 90),
-        st.just(1),
-        DELAYS,
-    ),
-)
 NEXT_STEPS = {Phase.Prepared: ["begin_canary"], Phase.Canary: ["promote", "cancel"]}
 
 
 class Coordinators(RuleBasedStateMachine):
     host = None
 
-    @initialize(seed=st.integers(0, 1000), faults=st.lists(FAULTS, min_size=3, max_size=3))
+    @initialize(seed=st.integers(0, 1000), faults=st.lists(strategies.faults(), min_size=3, max_size=3))
     def begin(self, seed, faults):
         images = tuple(Image(str(n), (fault,), 2, 1.0, 1.0) for n, fault in enumerate(faults))
         self.host, scenario = VirtualHost(seed), Scenario((), images)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from flyology_scapy.capture.events import Killer
 from flyology_scapy.protocol.policy import Command, Phase
 from flyology_scapy.protocol.wire import Compensation, Kind
+from flyology_sim.exceptions import UpgradeError
 from flyology_sim.explore.history import History, Life, Violation
 from flyology_sim.hosts.journal import Fact
 from flyology_sim.images import TaskFault
@@ -77,11 +78,9 @@ def _shut_down_a_candidate(history: History, step: int) -> bool:
 @_hazard("healthy-upgrade-succeeds", "After a crash mid-operation, healthy images are killed with no Hello.")
 def poisoned_slot(history: History, step: int, life: Life) -> bool:
     is_refused = history.steps[step].message.endswith(b"channel is poisoned") and not life.sent
-    return is_refused and any(
-        earlier.is_faulty or b"socket" in history.steps[history.step_at(earlier.exited)].message
-        for earlier in history.lives
-        if earlier.exited < life.spawned
-    )
+    # A rollback swallows the failure that poisons, so the evidence may be only what led to it.
+    had_trouble = any(each.exception == UpgradeError.name for each in history.steps[:step])
+    return is_refused and (had_trouble or any(each.is_faulty for each in history.lives if each is not life))
 
 
 @_hazard("something-accepts", "A stuck image uses up the rollback's deadline, and no image is left serving.")
@@ -170,5 +169,7 @@ def cancel_hides_server_failure(history: History, step: int, life: Life) -> bool
 
 @_hazard("losses-are-reported", "A rollback that succeeds says nothing of an image that failed to drain.")
 def rollback_hides_failed_drain(history: History, step: int, life: Life) -> bool:
-    result = history.steps[step]
-    return result.step.do == "rollback" and life.is_faulty and life.spawned < history.began(step)
+    if history.steps[step].step.do != "rollback" or life.spawned >= history.began(step):
+        return False
+    # After a failed promotion, a healthy image's late reply is taken for its answer to Drain.
+    return life.is_faulty or history.steps[step - 1].snapshot.phase is Phase.Rollback_Required

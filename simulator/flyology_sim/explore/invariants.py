@@ -40,7 +40,13 @@ def something_accepts(history: History) -> Iterator[Violation]:
             newest = stopped[-1]
             # A canary that the operator cancels was never meant to carry the service.
             was_withdrawn = Kind.Cancel_Message in newest.sent and result.step.do != "rollback"
-            if not (was_withdrawn or _was_stopped_by_a_fault(newest)):
+            drained = newest.sent.get(Kind.Drain_Message, NEVER)
+            heirs = [
+                life
+                for life in served
+                if life.number > newest.number and drained < life.stopped_accepting < now
+            ]
+            if not (was_withdrawn or any(map(_was_stopped_by_a_fault, (newest, *heirs)))):
                 yield Violation(step, newest, f"image {newest.number} was stopped, and no image is accepting")
 
 
@@ -137,6 +143,11 @@ def healthy_upgrade_succeeds(history: History) -> Iterator[Violation]:
             life, involved = history.candidate_of(step), history.involved(step)
             # An image that died just before this step is involved, until the coordinator has noticed.
             if step and history.has_unnoticed_death(step - 1):
+                continue
+            is_leftover = (
+                each.sent.get(Kind.Drain_Message, NEVER) < history.began(step) for each in involved
+            )
+            if asked.do != "rollback" and any(is_leftover):  # of a promotion that failed
                 continue
             if life in involved and not any(each.is_faulty for each in involved):
                 yield Violation(step, life, f'a healthy upgrade failed: "{shown(result.message)}"')

@@ -14,7 +14,7 @@ from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath
 from flyology_scapy.protocol.policy import Command, Phase
 from flyology_sim.campaign import Campaign
-from flyology_sim.explore.deployments import deployment, fault_name
+from flyology_sim.explore.deployments import MISSING, deployment, fault_name
 from flyology_sim.explore.hazards import HAZARDS, Hazard, hazard_of
 from flyology_sim.explore.history import History
 from flyology_sim.explore.invariants import INVARIANTS
@@ -26,6 +26,7 @@ from flyology_sim.simulation import simulate
 
 DEFAULT_RUNS = 2_000
 RUNS_PER_UNIT = 100
+CHECKED_EVERY = 4  # deployments; the checker costs nearly as much as the simulation
 KERNEL_SEEDS = 1_000
 MODEL_RUNS = "model-runs"  # what is broken when the simulator or the checker itself raises
 # The policy allows these, and no path through the coordinator applies them.
@@ -39,6 +40,8 @@ UNREACHABLE = frozenset(
 )
 
 _HAZARDS = {hazard.name: hazard for hazard in HAZARDS}
+
+_OF_THE_MODEL = [name for name in INVARIANTS if name != "checker-agrees"]
 
 
 class Finding(NamedTuple):
@@ -58,6 +61,10 @@ class Finding(NamedTuple):
     def save(self, folder: StrPath) -> Path:
         """The file is named for its content too, so it never replaces another exploration's."""
         path = Path(folder, f"{self.name}-{crc32(scenario_text(self.scenario).encode()):08x}.toml")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FlysharkError(f"{path.parent}: cannot make this folder: {error.strerror}") from error
         save_scenario(self.scenario, path)
         return path
 
@@ -145,7 +152,8 @@ def _explore_unit(seed: int, numbers: range) -> Exploration:
     part = Exploration(len(numbers))
     for number in numbers:
         random = Random(f"{seed}/{number}")
-        for finding in examine(deployment(random), random.randrange(KERNEL_SEEDS), tally=part):
+        invariants = _OF_THE_MODEL if number % CHECKED_EVERY else INVARIANTS
+        for finding in examine(deployment(random), random.randrange(KERNEL_SEEDS), invariants, part):
             part.note(finding)
     return part
 
@@ -171,7 +179,7 @@ def _faults_that_fired(history: History) -> Iterator[str]:
                 yield step.do.replace("_", "-")
         elif result.exception:
             if result.message.startswith(b"posix_spawn"):
-                yield "missing-executable"
+                yield MISSING
             elif step.stale:
                 yield "stale-authority"
             elif result.raised == "Operation_Cancelled":
@@ -186,10 +194,14 @@ def _shrunk(witness: Finding) -> Finding:
     def again(scenario: Scenario, seed: int) -> Finding | None:
         return next((f for f in examine(scenario, seed, invariants) if f.name == witness.name), None)
 
-    scenario = shrink(witness.scenario, lambda smaller: again(smaller, witness.seed) is not None)
-    # `simulate` then needs no --seed, unless a race decides.
-    finding = again(scenario, 0) or again(scenario, witness.seed) or witness
+    def smallest(scenario: Scenario, seed: int) -> Finding | None:
+        return again(shrink(scenario, lambda smaller: again(smaller, seed) is not None), seed)
+
+    finding = smallest(witness.scenario, witness.seed) or witness
+    finding = smallest(finding.scenario, 0) or finding  # so `simulate` needs no --seed, unless a race decides
     summary = finding.hazard.summary if finding.hazard else f"Breaks {finding.invariant}."
     about = f"{summary} At {finding.message}."
     about += f" Run it with --seed {finding.seed}." * bool(finding.seed)
-    return finding._replace(scenario=scenario._replace(name=finding.name, about=about), runs=witness.runs)
+    return finding._replace(
+        scenario=finding.scenario._replace(name=finding.name, about=about), runs=witness.runs
+    )
