@@ -16,6 +16,7 @@ from flyology_sim.kernel.core import NS_PER_S, Kernel
 from flyology_sim.peers.script import PATIENCE_S, Player, Reaction
 
 QUIET_S = 0.05
+UNTIL_READ = Pause(0)  # lasts until the agent has read all that was sent, so that a frame is surely split
 MOST_STRETCH = 15  # how many times its patience a starved agent may be given
 
 
@@ -59,10 +60,13 @@ async def examine(
     process = await host.spawn(Image(), authority)
     watch = _Watch(host.kernel, process, listener, patience_s, quiet_s)
     played: list[ScriptStep] = []
+    reads = True
     for step in steps:
         played.append(step)
         await watch.player.play(Pause(0) if isinstance(step, Await) else step)
         least_s = readiness_s if step == Await(Kind.Ready_Message) else 0.0
+        if isinstance(step, Pause) and step == UNTIL_READ and reads:
+            reads = await process.control.taken(host.kernel.deadline(patience_s))
         if isinstance(step, Await) and not await watch.reply(step.kind, played, authority, least_s):
             watch.stalled_at = len(played) - 1
             break

@@ -1,6 +1,8 @@
 """While we own children, Ctrl-C, SIGTERM and SIGHUP unwind the stack, but never in the middle of a spawn."""
 
+import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -36,6 +38,9 @@ class _Interrupts:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Inside `unwinding`, keep those signals for the end of the block."""
+        if threading.current_thread() is not threading.main_thread():  # no signal interrupts it
+            yield
+            return
         self._holds += 1
         try:
             yield
@@ -44,6 +49,12 @@ class _Interrupts:
             if self._pending and not self._holds:
                 number, self._pending = self._pending[0], []
                 self._handle(number, None)
+
+    def forget(self) -> None:
+        """A forked child is inside none of its parent's blocks."""
+        for number, earlier in self._earlier.items():
+            signal.signal(number, earlier)
+        self._users, self._holds, self._earlier, self._pending = 0, 0, {}, []
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self._holds:
@@ -55,3 +66,4 @@ class _Interrupts:
 
 
 interrupts = _Interrupts()
+os.register_at_fork(after_in_child=interrupts.forget)

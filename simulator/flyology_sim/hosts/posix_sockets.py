@@ -1,7 +1,9 @@
 """The two lanes and the listener, on real sockets."""
 
+import fcntl
 import os
 import socket
+import termios
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from errno import EPIPE
@@ -17,6 +19,7 @@ from flyology_sim.hosts.posix_server import PosixListener
 from flyology_sim.kernel.waiting import Signal
 
 READ_AHEAD_BYTES = 64 << 10  # a peer that floods the lane is not read further ahead than this
+_TAKING_POLL_S = 0.0005
 
 
 class PosixControlLane:
@@ -60,6 +63,19 @@ class PosixControlLane:
         if not self._unread:
             self.pull()
         return self._at_eof or self._unread != b""
+
+    def _is_taken(self) -> bool:
+        """Has the peer read all that was written? Only Linux tells; elsewhere it is taken to have."""
+        try:
+            return not (self._unsent or any(fcntl.ioctl(self._end, termios.TIOCOUTQ, bytes(4))))
+        except (OSError, ValueError):
+            return True
+
+    async def taken(self, deadline_ns: int) -> bool:
+        kernel = self._clock.kernel
+        while not (taken := self._is_taken()) and kernel.now_ns < deadline_ns:
+            await kernel.sleep(_TAKING_POLL_S)
+        return taken
 
     def watch(self) -> None:
         self._arrival.watch()

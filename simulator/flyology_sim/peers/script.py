@@ -7,13 +7,13 @@ from typing import NamedTuple
 from flyology_scapy.capture.events import Exit, Killer
 from flyology_scapy.protocol.frame import Authority, Frame, decode
 from flyology_scapy.protocol.stream import StreamDecoder
-from flyology_scapy.protocol.wire import MAXIMUM_FRAME, Kind, Status
+from flyology_scapy.protocol.wire import HEADER_LENGTH, MAXIMUM_FRAME, Kind, Status
 from flyology_sim.hosts.interface import Host, ImageHost, Listener, Process
 from flyology_sim.images import Await, Image, Pause, Quit, ScriptStep, Send, SendDescriptors, Shut
 from flyology_sim.kernel.core import NEVER, Kernel
 
 PATIENCE_S = 2.0
-MAXIMUM_REPLIES = 1000  # a peer that floods the lane is not read past this
+MAXIMUM_REPLIES = 1000  # beyond one for each frame sent to it, a peer that floods the lane is not read
 
 
 class Reply(NamedTuple):
@@ -46,6 +46,7 @@ class Player:
         self._stream = StreamDecoder()
         self._step = -1
         self._awaited = 0
+        self._most_replies = MAXIMUM_REPLIES
         self._closed = False
         self.replies: list[Reply] = []
         self.at_eof = False
@@ -66,6 +67,7 @@ class Player:
     def _write(self, step: Send | SendDescriptors | Shut | Quit) -> None:
         match step:
             case Send(data):
+                self._most_replies += len(data) // HEADER_LENGTH
                 self._control.write(data)
             case SendDescriptors(carried, marker):
                 self._capability.send(marker, carried, self._listener)
@@ -92,7 +94,7 @@ class Player:
             if data is None:
                 return
             self.replies += [Reply(self._step, frame) for frame in self._stream.feed(data)]
-            self.at_eof = not data or len(self.replies) >= MAXIMUM_REPLIES
+            self.at_eof = not data or len(self.replies) >= self._most_replies
 
     def so_far(self) -> tuple[Reply, ...]:
         """The replies already read, and last the start of a frame that has not ended, if there is one."""

@@ -1,0 +1,1 @@
+"""Stateful fuzzing of a real agent or coordinator, judged by the model."""
