@@ -7,6 +7,7 @@ keep a stale installed plugin out, and can leave tshark running.
 import os
 import re
 import subprocess
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -28,6 +29,10 @@ TCP_OPTIONS = ("-o", "tcp.try_heuristic_first:TRUE", "-o", "tcp.reassemble_out_o
 _PERSONAL_FOLDERS = ("HOME", "APPDATA", "XDG_CONFIG_HOME", "WIRESHARK_CONFIG_DIR")
 _NO_SUCH_PROTOCOL = re.compile('"?flyology"? is (neither|not)')
 _NOT_LOADED = "it ran no Lua script: it lacks Lua, or runs as root, where newer releases load none"
+_LACKS_SEGMENTS = (
+    "the capture lacks TCP bytes, and tshark may give no later frame of that direction; "
+    'to read on, pass options=["-o", "tcp.reassemble_out_of_order:FALSE"]'
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def read_frames(
     """
     layers = ("flyology", "flyology_event") if events else ("flyology",)
     # A filter that names our protocol also makes tshark fail at once if the plugin is not there.
-    wanted = " || ".join(layers)
+    wanted = " || ".join([*layers, '(tcp && _ws.expert.message matches "^capture.hole")'])
     wanted = f"({wanted}) && ({display_filter})" if display_filter and display_filter.strip() else wanted
     command = [find_tshark(tshark), "-n", "-l", "-X", f"lua_script:{PLUGIN}", *TCP_OPTIONS, *options]
     command += ["-2"] * two_passes + [
@@ -124,6 +129,8 @@ def _frames_in(packet: Any, name: str, layers: Sequence[str]) -> Iterator[Wiresh
     for layer in packet.layers:
         if (failure := layer._all_fields.get("_ws.lua.error")) is not None:
             raise FlysharkError(f"{name}: packet {packet.number}: the plugin failed: {failure.showname}")
+        if layer.layer_name not in layers and "flyology.expert.capture.hole" in layer._all_fields:
+            warnings.warn(f"{name}: packet {packet.number}: {_LACKS_SEGMENTS}", stacklevel=3)
     return (_typed(packet, layer) for layer in packet.layers if layer.layer_name in layers)
 
 

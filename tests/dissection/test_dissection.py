@@ -1,6 +1,5 @@
 """The library's fields, against Flyology's recordings and the checker."""
 
-
 import pytest
 
 from flyology_scapy.analysis.dissection import Dissection, Replies, details, summaries, tracker

@@ -91,11 +91,12 @@ def test_values_that_a_double_cannot_tell_apart(batch):
     assert selected("> 0xfffffffffffffffe") == {2**64 - 1}
 
 
-WORDS = """flyology flyology.kind flyology.failure flyology.digest frame.time_delta _ws.col.Info Hello 1 0x 1.5 -1
-00:11 "a" r"(" 'a' "\\x" "é" == != < ~ contains matches in not and or any all { } ( ) , .. !""".split()  # noqa: SIM905
+WORDS = """flyology flyology.kind flyology.failure flyology.digest frame.time_delta _ws.col.Info
+Hello 1 0x 1.5 -1 00:11 "a" r"(" 'a' "\\x" "é" == != < ~ contains matches in not and or any all
+{ } ( ) , .. !"""
 
 
-@given(st.lists(st.sampled_from(WORDS) | st.text(max_size=2), max_size=6))
+@given(st.lists(st.sampled_from(WORDS.split()) | st.text(max_size=2), max_size=6))
 def test_any_text_is_a_filter_or_a_filter_error(batch, words):
     with suppress(FilterError):
         assert len(DisplayFilter(" ".join(words)).mask(batch)) == len(batch)

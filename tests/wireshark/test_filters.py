@@ -13,7 +13,7 @@ from flyology_scapy.analysis.filters import DisplayFilter
 from tests.capture.tcp_builder import over_tcp, write_pcap
 from tests.support import CAPTURES
 from tests.wireshark import inputs
-from tests.wireshark.running import LOAD, tshark
+from tests.wireshark.running import LOAD, release, tshark
 
 COUNT = 5000 if os.environ.get("HYPOTHESIS_PROFILE") == "deep" else 400
 RELATIONS = ["==", "eq", "!=", "ne", "===", "!==", "<", "lt", "<=", "le", ">", "gt", ">=", "ge"]
@@ -39,7 +39,12 @@ class Filters:
 
     def __init__(self, batch):
         self.chance = random.Random(1)
+        # Later releases give `not in` and the order of bytes other meanings, and the first packet no delta.
+        unlike = () if release() == (4, 0) else ("frame.time_delta",)
+        self.memberships = ["in", "not in"] if release() == (4, 0) else ["in"]
+        self.byte_relations = RELATIONS if release() == (4, 0) else RELATIONS[:6]
         fields = [f for f in FIELDS.values() if f.type is not Type.date and not f.name.startswith("_ws")]
+        fields = [f for f in fields if f.name not in unlike]
         self.values = {f: values for f in fields if (values := batch.column(f).values.tolist())}
         self.integers = [f for f in self.values if f.type is Type.unsigned and f.group is not Group.packet]
 
@@ -74,10 +79,11 @@ class Filters:
             return f"{name} contains {pick(['00:01', '1f:00', '00:00:00'])}"
         if way == 1 and field.type is Type.unsigned:
             low, high = sorted(pick(self.values[field]) for _ in range(2))
-            return f"{name} {pick(['in', 'not in'])} {{{self.literal(field)}, {low}..{high}}}"
+            return f"{name} {pick(self.memberships)} {{{self.literal(field)}, {low}..{high}}}"
         if way == 2 and field in self.integers:
             return f"{name} {pick(RELATIONS)} {pick([f for f in self.integers if f.size == field.size]).name}"
-        return f"{pick(['', '', '', 'any ', 'all '])}{name} {pick(RELATIONS)} {self.literal(field)}"
+        relation = pick(self.byte_relations if field.type is Type.bytes else RELATIONS)
+        return f"{pick(['', '', '', 'any ', 'all '])}{name} {relation} {self.literal(field)}"
 
     def filter(self, depth=2):
         pick = self.chance.choice

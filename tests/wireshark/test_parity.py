@@ -18,7 +18,7 @@ from flyology_scapy.protocol.policy import Phase
 from flyology_wireshark import read_frames
 from tests.analysis.story import UPGRADED, story
 from tests.capture.tcp_builder import FIN, IPV6, SYN, Segment, over_tcp, write_pcap
-from tests.support import CAPTURES, tool
+from tests.support import CAPTURES, flyshark, tool
 from tests.wireshark import inputs
 from tests.wireshark.running import fields, tshark
 
@@ -189,6 +189,13 @@ def _swapped(segments, chance):
         yield from [segment.part(20), segment.part(0, 20)] if is_swapped else [segment]
 
 
+def _overlapping(segments, chance):
+    for segment in segments:
+        yield from (
+            [segment.part(0, 30), segment.part(10)] if segment.data and chance.random() < 0.5 else [segment]
+        )
+
+
 def _lossy(segments, chance):
     lost = chance.choice([segment for segment in segments if segment.data][6:])
     return [segment for segment in segments if segment is not lost]
@@ -214,24 +221,30 @@ def _clocked(segments):
     return [replace(each, time_ns=inputs.START_NS + at * 100_001) for at, each in enumerate(segments)]
 
 
+def _way(roughen=lambda segments, chance: segments, **options):
+    return lambda records, hosts, chance: roughen(over_tcp(records, hosts=hosts, **options), chance)
+
+
+def _in_tiny_segments(records, hosts, chance):
+    return over_tcp(records, hosts=[f"fd00::{host.split('.')[1]}" for host in hosts], size=3, acks=False)
+
+
 IN_ORDER = (
-    lambda records, hosts, chance: over_tcp(records, hosts=hosts, isn=(2**32 - 100, 2**31 - 100)),
-    lambda records, hosts, chance: over_tcp(records, hosts=hosts, handshake=False, acks=False),
-    lambda records, hosts, chance: over_tcp(
-        records, hosts=[f"fd00::{h.split('.')[1]}" for h in hosts], size=3, acks=False
-    ),
-    lambda records, hosts, chance: inputs.coalesced(over_tcp(records, hosts=hosts, acks=False)),
-    lambda records, hosts, chance: _split_anywhere(over_tcp(records, hosts=hosts, acks=False), chance),
-    lambda records, hosts, chance: _repeated(over_tcp(records, hosts=hosts, size=40), chance),
+    _way(isn=(2**32 - 100, 2**31 - 100)),
+    _way(handshake=False, acks=False),
+    _way(lambda segments, chance: inputs.coalesced(segments), acks=False),
+    _way(_split_anywhere, acks=False),
+    _way(_repeated, size=40),
+    _in_tiny_segments,
 )
-LOSSY = lambda records, hosts, chance: _lossy(over_tcp(records, hosts=hosts, size=30), chance)  # noqa: E731
-SWAPPED = lambda records, hosts, chance: _swapped(over_tcp(records, hosts=hosts), chance)  # noqa: E731
+OUT_OF_ORDER = (_way(_swapped), _way(_overlapping))
+LOSSY = _way(_lossy, size=30)
 AS_BY_DEFAULT = ("-o", "tcp.reassemble_out_of_order:FALSE")
 
 
 @each_way
 def test_rough_tcp(tmp_path, two_passes):
-    path = write_pcap(tmp_path / "rough.pcap", _connections(*IN_ORDER, SWAPPED))
+    path = write_pcap(tmp_path / "rough.pcap", _connections(*IN_ORDER, *OUT_OF_ORDER))
     seen = assert_same(path, two_passes)
     assert {record.get("flyology.rule") for record in seen} == {None, "proof.mismatch", "sequence.gap"}
 
@@ -239,7 +252,8 @@ def test_rough_tcp(tmp_path, two_passes):
 @each_way
 def test_lost_segments_are_not_blamed_on_a_peer(tmp_path, two_passes):
     path = write_pcap(tmp_path / "lossy.pcap", _connections(*[LOSSY] * 3))
-    assert_same(path, two_passes, AS_BY_DEFAULT)
+    with pytest.warns(UserWarning, match="the capture lacks TCP bytes"):
+        assert_same(path, two_passes, AS_BY_DEFAULT)
 
 
 @each_way
@@ -263,6 +277,16 @@ def test_tcp_with_wiresharks_own_preferences(tmp_path):
     messages = tshark("-r", path, *fields("_ws.expert.message", "flyology.rule"))
     assert "capture.hole: " in messages
     assert not any(rule in messages for rule in OUR_RULES - {"capture.hole", "capture.late_start"})
+
+
+def test_two_passes_with_no_filter(tmp_path):
+    """Only then does tshark's first pass build no tree, and so hide TCP's numbers from the plugin."""
+    lossy, mixed = write_pcap(tmp_path / "lossy.pcap", _connections(LOSSY)), tmp_path / "mixed.pcapng"
+    upgrade = CAPTURES / "real" / "upgrade_promote.pcapng"
+    subprocess.run([tool("mergecap", "wireshark-common"), "-a", "-w", mixed, upgrade, lossy], check=True)
+    wanted = ["-2", *fields(*(f"flyology.{name}" for name in ("channel", "phase", "rule", "response_in")))]
+    shown = [line for line in tshark("-r", mixed, *wanted).splitlines() if line.strip()]
+    assert shown == flyshark("dissect", mixed, *wanted).stdout.splitlines()
 
 
 def test_decode_as_takes_a_port_from_another_protocol(tmp_path):

@@ -76,6 +76,15 @@ local function new_bytes(data, side, peer, missing)
   return data:sub(math.max(1 - ahead, 1))
 end
 
+-- Without TCP's numbers, only the magic shows a loss. That is enough to pair requests with their replies.
+local function guess_at_loss(data, side)
+  local start = data:sub(1, #MAGIC)
+  if side.pending == "" and start ~= MAGIC:sub(1, #start) or side.pending ~= "" and start == MAGIC then
+    lose_place(side, 0)
+  end
+  return data
+end
+
 local function find_header(side, data)
   local at = 1
   if side.skipped > 0 or not (data:sub(1, #MAGIC) == MAGIC or codec.resembles_header(data)) then
@@ -131,7 +140,7 @@ local function follow(tvb, pinfo)
   local missing = tvb:reported_len() - #data
   local connection, side, peer = connection_of(pinfo, stream)
   tcp.lacked_numbers = not stream
-  local pieces = cut(side, stream and new_bytes(data, side, peer, missing) or data, #data)
+  local pieces = cut(side, stream and new_bytes(data, side, peer, missing) or guess_at_loss(data, side), #data)
   if pieces[1] and not connection.origin then settle(connection, side, peer, pieces[1].data) end
   local number, key, origin = pinfo.number, connection.key, connection.origin
   for _, each in ipairs(origin and { peer, side } or {}) do
