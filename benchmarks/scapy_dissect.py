@@ -1,4 +1,4 @@
-"""Scapy merely dissects argv[1] frames, those of healthy upgrades. `flyshark explore` says how many it made."""
+"""Scapy merely dissects argv[1] frames of healthy upgrades. `flyshark explore` says how many it made."""
 
 import sys
 from itertools import cycle, islice

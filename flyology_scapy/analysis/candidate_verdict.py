@@ -52,7 +52,7 @@ class CandidateJudge:
             return own._replace(phases=own.phases | phases_without_active, cause=cause, culprit=previous)
         cause = f"the active image {how_it_ended(previous)}"
         was_noticed = bool(returned and previous.closed and previous.closed < returned)
-        has_own_end = image.died or image.state not in IDLE or image.refusal or image.garbled_command
+        has_own_end = image.died or image.state not in IDLE or image.garbled_command
         if not was_noticed and returned and is_before_reaping(place, returned) and own.phases <= TERMINAL:
             cause = f"{own.cause}; and {cause} as the operation ended"
             return own._replace(phases=own.phases | phases_without_active, cause=cause, culprit=previous)

@@ -24,7 +24,7 @@ from flyology_scapy.capture.records import Recorder, recorder_of
 from flyology_scapy.protocol.conversation import DONE, IDLE, State
 from flyology_scapy.protocol.frame import Frame, encoded_length
 from flyology_scapy.protocol.policy import Phase
-from flyology_scapy.protocol.wire import Compensation, Kind, Sender
+from flyology_scapy.protocol.wire import MAGIC, Compensation, Kind, Sender
 
 MAXIMUM_TASKS = 10_000  # per image; later ones are not listed
 
@@ -81,6 +81,7 @@ class Image:
     has_hole = False
     breaches_reported = 0
     _unread = 0
+    _has_swallowed_a_header = False
 
     def __init__(self, channel_id: int, first: Place) -> None:
         self.id = channel_id
@@ -159,6 +160,8 @@ class Image:
         if breach or self.breaches:
             self._note(place, breach)
             self._loss.frame(sender, frame, breach and breach.rule, channel)
+            if frame and breach and breach.rule is rules.STRAY_PAYLOAD:
+                self._has_swallowed_a_header = MAGIC.startswith(frame.payload[: len(MAGIC)])
         if frame and frame.kind is Kind.Failure_Message and sender is Sender.Agent:
             self.failure = self.failure or frame
         if self.closed and sender is Sender.Agent:
@@ -248,6 +251,11 @@ class Image:
 
     def _note(self, place: Place, breach: Breach | None) -> None:
         if breach and self.channel.is_news(breach):
+            if self._has_swallowed_a_header and breach.rule in rules.FRAME_RULES.values():
+                # One wrong length made both findings.
+                self.breaches[self.breaches_reported :] = (
+                    each for each in self.breaches[self.breaches_reported :] if each[1].rule not in _TOLERATED
+                )
             self.breaches.append((place, breach))
 
     def _die(self, place: Place) -> None:

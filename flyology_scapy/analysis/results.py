@@ -81,7 +81,7 @@ class Transaction(NamedTuple):
     def timings(self) -> list[tuple[Phase, float | None]]:
         """Seconds spent in each phase that was left, or in which the outcome was decided."""
         ends = [place for _, place in self.timeline[1:]] + [self.decided]
-        spans = zip(self.timeline, ends, strict=False)  # a channel that began unseen may have no phase
+        spans = zip(self.timeline, ends, strict=False)  # the timeline may be empty
         return [
             (phase, end.seconds_since(began))
             for (phase, began), end in spans

@@ -56,15 +56,10 @@ def test_each_bundled_hazard_is_known_by_its_name(name):
     assert all(finding.hazard for finding in findings)
 
 
-def test_an_image_killed_for_its_slow_exit_stays_the_active_one():
-    slow = Image("v1", (KillFault(Kind.Drained_Message),))
-    steps = (
-        Step("start_initial", "v1"),
-        Step("start_initial"),
-        Step("kill_candidate"),
-        Step("start_initial"),
-    )
-    assert [each.name for each in examine(Scenario(steps, (slow,)))] == ["phantom-active-image"]
+def test_a_previous_image_that_exits_badly_stays_the_active_one():
+    previous, start = Image("v1", (KillFault(Kind.Drained_Message),)), Step("start_initial")
+    steps = (start._replace(image="v1"), start, Step("kill_candidate", seconds=1), start)
+    assert [each.name for each in examine(Scenario(steps, (previous,)))] == ["phantom-active-image"]
 
 
 def test_each_hazard_is_documented():

@@ -141,7 +141,8 @@ def active_death_kills_canary(history: History, step: int, life: Life) -> bool:
 
 
 @_hazard(
-    "healthy-upgrade-succeeds", "A previous image killed for a slow exit stays active, and fails promotions."
+    "healthy-upgrade-succeeds",
+    "A previous image that exits badly or late stays active, and fails promotions.",
 )
 def phantom_active_image(history: History, step: int, life: Life) -> bool:
     was_killed = any(each.message in _BAD_EXITS for each in history.steps[:step])

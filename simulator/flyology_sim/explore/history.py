@@ -6,10 +6,12 @@ from typing import NamedTuple
 from flyology_scapy.capture.events import Exit, Killer, Spawn, Task
 from flyology_scapy.protocol.policy import Command, Phase
 from flyology_sim.hosts.journal import KIND_OFFSET, Fact, Fired, Transition
+from flyology_sim.hosts.virtual_sockets import WAKE_UP_NS
 from flyology_sim.images import Fault
 from flyology_sim.scenarios.run import Run
 
 NEVER = 1 << 62  # a position
+REAPING_NS = 3 * WAKE_UP_NS
 
 
 class Violation(NamedTuple):
@@ -102,6 +104,9 @@ class History:
         return [life for life in self.lives if life.spawned < position <= life.exited]
 
     def has_unnoticed_death(self, step: int) -> bool:
-        """The step's snapshot counts more images than there were."""
-        seen = self.steps[step].snapshot
-        return seen.has_active + seen.has_candidate > len(self.alive(self._ends[step]))
+        """The step's snapshot came so soon after an image's exit that it still counts that image."""
+        result, entries = self.steps[step], self.run.journal.entries
+        if result.snapshot.has_active + result.snapshot.has_candidate <= len(self.alive(result.position)):
+            return False
+        exits = (life.exited for life in self.lives if life.exited < result.position)
+        return any(result.ended_ns - entries[at][0] <= REAPING_NS for at in exits)
