@@ -16,12 +16,13 @@ from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.wire import AUTHORITY_FLAGS
 from flyology_scapy.text import printable
 from flyology_sim.peers.script import PATIENCE_S
-from flyology_sim.replay import Replay, replay
+from flyology_sim.replay import Replay, replay, scenario_of
 from flyshark.commands.options import input_files, upgrade_option
 from flyshark.views import replay as view
 from flyshark.views.progress import counting, with_progress
 
 _SPEEDS = {"recorded": 1.0, "full": math.inf}
+_SEEDS_TRIED = 16
 _FORMS = {
     "the simulator": {"output", "scenario", "quiet"},
     "-- AGENT": {"output", "speed", "authority", "patience_s"},
@@ -143,7 +144,7 @@ def _modelled(
         _print(lines, "-" in (output, scenario))
     if result.divergence and result.divergence.is_doubtful:
         where = view.place(result.divergence.packet, result.names)
-        raise FlysharkError(
+        raise result.damage or FlysharkError(
             f"{result.names[0]}: {where}: cannot replay further: the recorder missed too much"
         )
     _print(view.verdict(result), "-" in (output, scenario))
@@ -153,7 +154,6 @@ def _modelled(
 
 
 def _save_scenario(result: Replay, path: str) -> None:
-    from flyology_sim.replay.rebuild import scenario_of
     from flyology_sim.scenarios.expectations import unmet_expectations
     from flyology_sim.scenarios.files import save_scenario
     from flyology_sim.simulation import simulate
@@ -162,8 +162,12 @@ def _save_scenario(result: Replay, path: str) -> None:
     scenario = scenario_of(result, "replay" if path == "-" else Path(name).stem, f"Inferred from {source}.")
     save_scenario(scenario, path)
     if unmet := unmet_expectations(simulate(scenario)):
-        message = f"flyshark: {path}: hangs on a race that comes out otherwise with seed 0, at {unmet[0]}"
-        click.echo(printable(message), err=True)
+        seeds = range(1, _SEEDS_TRIED if len(scenario.steps) < 1000 else 1)
+        seed = next((seed for seed in seeds if not unmet_expectations(simulate(scenario, seed))), None)
+        advice = (
+            f"simulate it with --seed {seed}" if seed else f"simulate gives another outcome at {unmet[0]}"
+        )
+        click.echo(printable(f"flyshark: {path}: the capture hangs on a race; {advice}"), err=True)
 
 
 def _at_agent(files: tuple[str, ...], agent: list[str], upgrade: int | None, **options: Any) -> int:

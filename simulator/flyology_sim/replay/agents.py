@@ -29,7 +29,7 @@ from flyology_sim.images import (
 )
 from flyology_sim.kernel.core import NS_PER_S
 from flyology_sim.peers.script import drive_agent
-from flyology_sim.replay.damage import damages
+from flyology_sim.replay.damage import damages, may_repeat
 from flyology_sim.replay.findings import Divergence, Moment, Note
 from flyology_sim.replay.tracks import Packet, Track
 
@@ -56,9 +56,9 @@ class Conduct(NamedTuple):
     next_kind: Kind | None = None
     unseen: tuple[tuple[int, bool, Task | Fired], ...] = ()
 
-    def notes(self, track: Track) -> Iterator[Note]:
+    def notes(self, track: Track, with_tasks: bool) -> Iterator[Note]:
         for index, is_before, item in self.unseen:
-            if type(item) is Fired or not track.has_tasks:
+            if type(item) is Fired or with_tasks:
                 packet = track.packets[index]
                 moment = Moment(packet.time_ns, track.number, Sender.Agent, item, 0, track.channel)
                 yield Note(packet.at + (not is_before), moment)
@@ -274,6 +274,6 @@ def _search_damaged(hearing: _Hearing, divergence: Divergence) -> tuple[Conduct,
     recorded = packet.item if type(packet.item) is bytes else b""
     for fault in damages(meant if type(meant) is bytes else None, earlier, recorded):
         conduct, left = _search(hearing, fault)
-        if left is None:
+        if left is None and (fault.action != "repeat" or may_repeat(hearing.track)):
             return conduct, None
     return None

@@ -28,8 +28,6 @@ from flyology_sim.replay.tracks import Packet, Track, frame_of
 
 LONGEST_RECORDED_WAIT_S = 60.0  # twice the agent's default deadlines
 
-# A Cancel that crosses readiness decides, by a race, whether these frames are sent.
-_RACING = {(State.Revoking_Unready, Kind.Ready_Message), (State.Compensated_Unready, Kind.Failure_Message)}
 _AT_REST = (State.Prepared, State.Canary, State.Active)
 
 
@@ -67,7 +65,7 @@ class _LiveImage:
         self._rows: list[Row] = []
         self._recorded: Position | None = START  # None once the capture has left what real peers say
         self._heard = self._skipped = self._previous_ns = self.matched = 0
-        self._is_closed = self._has_failed = False
+        self._is_closed = self._has_failed = self._has_crossed = False
 
     async def play(self, packet: Packet) -> None:
         item, is_ours = packet.item, packet.sender is Sender.Coordinator
@@ -113,11 +111,11 @@ class _LiveImage:
     async def _expect(self, packet: Packet, data: bytes) -> None:
         if self._is_closed:  # it raced the close, and now has nowhere to go
             return None
-        recorded, state = frame_of(data), self._recorded.state if self._recorded else None
+        recorded = frame_of(data)
         await self._wait(packet, lambda: self._next_reply() is not None or self._player.at_eof)
         live = self._next_reply()
         frame = frame_of(live)
-        if recorded and (state, recorded.kind) in _RACING and (not frame or frame.kind is not recorded.kind):
+        if recorded and self._is_racing(recorded.kind) and (not frame or frame.kind is not recorded.kind):
             self._skipped -= 1
             self._race(Row(packet.number, Sender.Agent, rewritten(data, *self._ids), None))
             return None
@@ -134,8 +132,16 @@ class _LiveImage:
         self._rows.append(Row(packet.number, Sender.Agent, wanted, live))
         return None
 
+    def _is_racing(self, kind: Kind) -> bool:
+        """Once a Cancel has crossed readiness, a race decides if Ready comes, or a last Failure_Message."""
+        state = self._recorded.state if self._recorded else None
+        self._has_crossed |= state is State.Revoking_Unready
+        if kind is Kind.Ready_Message:
+            return state is State.Revoking_Unready
+        return kind is Kind.Failure_Message and self._has_crossed and state in DONE and not self._has_failed
+
     def _takes_race(self, frame: Frame) -> bool:
-        if not (self._recorded and (self._recorded.state, frame.kind) in _RACING and self._is_sound(frame)):
+        if not (self._is_racing(frame.kind) and self._is_sound(frame)):
             return False
         self._take_extra(frame)
         return True
@@ -143,6 +149,7 @@ class _LiveImage:
     def _take_extra(self, frame: Frame) -> None:
         self._race(Row(0, Sender.Agent, None, self._next_reply()))
         self._heard, self._skipped = self._heard + 1, self._skipped + 1
+        self._has_failed |= frame.kind is Kind.Failure_Message
         moves = step(self._recorded, Sender.Agent, frame.kind) if self._recorded else None
         self._recorded = moves[0] if moves else None
 

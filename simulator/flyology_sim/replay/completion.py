@@ -169,7 +169,7 @@ def _past_of(tracks: list[Track]) -> list[Packet]:
 
 
 def complete(life: Life, agents: Agents, guess: int = 0) -> None:
-    """Fill `life.packets`, and each track's. A later `guess` takes a less likely start for the first image."""
+    """Fill `life.packets`, and each track's. A later `guess` gives the first image a less likely past."""
     first_begun = next(filter(_begins_here, life.tracks), None)
     earlier: list[Track] = []
     packets: list[Packet] = []

@@ -33,6 +33,11 @@ def _is_virtual(track: Track) -> bool:
     return type(spawn) is Spawn and spawn.pid == FIRST_PID + (track.channel & IMAGE_MASK)
 
 
+def may_repeat(track: Track) -> bool:
+    """A repeated frame poisons the channel, so no Failure_Message comes of it."""
+    return Kind.Failure_Message not in map(kind_of, frames_from(track, Sender.Agent))
+
+
 def occurrence_of(kind: Kind, earlier: list[bytes]) -> int:
     return 1 + sum(kind_of(data) is kind for data in earlier)
 

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
-from flyology_scapy.capture.events import Event, Hole
+from flyology_scapy.capture.events import Event, Hole, Spawn
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.hosts.journal import Item
 from flyology_sim.images import Fault
@@ -77,4 +77,5 @@ class Divergence(NamedTuple):
     def is_doubtful(self) -> bool:
         """Could what the recorder missed account for it?"""
         track, at = self.packet.track, self.packet.at
-        return not self.packet.number or any(type(p.item) is Hole and p.at < at for p in track.packets)
+        is_assumed = not self.packet.number and type(self.packet.item) is not Spawn
+        return is_assumed or any(type(p.item) is Hole and p.at < at for p in track.packets)

@@ -65,7 +65,8 @@ class Explained(NamedTuple):
     def moments(self) -> Iterator[tuple[int, Moment]]:
         """Each with its place in the capture, up to the divergence."""
         notes = [note for operation in self.operations for note in operation.notes]
-        notes += [note for track, conduct in self.conducts.items() for note in conduct.notes(track)]
+        lacks_tasks = not any(track.has_tasks for track in self.life.tracks)
+        notes += [note for track, each in self.conducts.items() for note in each.notes(track, lacks_tasks)]
         waiting = sorted(notes, key=attrgetter("before"))[::-1]
         packets = self.life.packets[: self.divergence.packet.at] if self.divergence else self.life.packets
         order = 0

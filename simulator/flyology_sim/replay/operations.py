@@ -37,8 +37,8 @@ from flyology_sim.replay.recorded_host import (
     ChosenToken,
     Mismatch,
     RecordedHost,
-    RecordedProcess,
 )
+from flyology_sim.replay.recorded_image import RecordedProcess
 from flyology_sim.replay.tracks import Life, Track
 from flyology_sim.scenarios.driver import OPERATIONS, operate
 from flyology_sim.scenarios.model import STARTS, Doing, Step
@@ -47,7 +47,7 @@ T = TypeVar("T")
 Saved = list[tuple[object, str, object]]
 
 REVISABLE_OPERATIONS = 6
-MAXIMUM_COST = 3
+MAXIMUM_COST = 4
 
 _ACTIONS = {operation: action for action, operation in OPERATIONS.items()}
 _BY_FIRST_FRAME: dict[Kind, tuple[Doing, ...]] = {
@@ -159,6 +159,8 @@ class _Search:
         queue: list[tuple[int, int, Doing, tuple[int, ...]]] = [
             (0, next(ties), do, ()) for do in self._doings()
         ]
+        if host.is_loose:  # the operation's first frame may have been overtaken
+            queue += [(1, next(ties), do, ()) for do in _ANY if do not in self._doings()]
         while queue and queue[0][0] <= MAXIMUM_COST:
             cost, _, do, choices = heappop(queue)
             for owner, name, value in () if is_fresh else saved:
@@ -218,10 +220,14 @@ class _Search:
         retains_unseen = self._suppose_past(coordinator, do, image, is_new=bool(first))
         skips = self._skip_ids(coordinator, image)
         operation = OPERATIONS.get(do, Operation.Snapshot)
+        if do in ("shutdown", "finalize") and not call and (later := host.upcoming_start()):
+            host.cost += 2 * (
+                later.track.authority == coordinator.next_authority
+            )  # ids seldom run on after one
         if call:
             host.take()
         elif do == "finalize":
-            host.choose(1, MAXIMUM_COST + 1)
+            host.cost += 1
             host.note(Cause.Finalized)
         else:
             host.note(Call(*coordinator.authority, operation))
@@ -235,7 +241,7 @@ class _Search:
         if call and is_finished:
             with suppress(CaptureEnded):
                 self._take_return(returned)
-        elif do == "rollback" and is_finished and not host.spawned:
+        elif do == "rollback" and not (call or host.spawned):  # up to its start, it looks like a shutdown
             return None
         elif is_finished and do != "finalize":
             host.note(returned)
@@ -322,9 +328,15 @@ class _Search:
     def _take_return(self, returned: Return) -> None:
         host = self.host
         found = host.action.item if host.action else None
-        if type(found) is not Return or found._replace(message=b"") != returned._replace(message=b""):
+        if type(found) is not Return or _gist(found, host) != _gist(returned, host):
             host.fail(returned)
         host.take()
+
+
+def _gist(returned: Return, host: RecordedHost) -> Return:
+    """Wording counts only as proof that damage on the wire was noticed, and never where it is the system's."""
+    is_telling = host.damageable and not returned.message.startswith((b"socket ", b"SCM_RIGHTS", b"posix_"))
+    return returned if is_telling else returned._replace(message=b"")
 
 
 def _rank(divergence: Divergence) -> tuple[int, bool, bool]:

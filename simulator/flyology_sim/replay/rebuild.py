@@ -5,206 +5,31 @@ deadline pass becomes a slow hook or task, and idle time is left out.
 """
 
 import posixpath
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import cast
 
-from flyology_scapy.capture.events import Descriptor, Exit
-from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.payloads import Provision
-from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_scapy.text import shown
 from flyology_sim.exceptions import OperationCancelled
-from flyology_sim.images import DEFAULT_TIMEOUT_S, Fault, Hook, HookFault, Image, KillFault, TaskFault
-from flyology_sim.kernel.core import NS_PER_S
-from flyology_sim.replay.agents import NEVER_READY, SHORT_S
-from flyology_sim.replay.damage import frames_from, occurrence_of
+from flyology_sim.images import DEFAULT_TIMEOUT_S, Image
+from flyology_sim.replay.agents import SHORT_S
+from flyology_sim.replay.draft import MARGIN_S, Draft, rounded, span_of
 from flyology_sim.replay.findings import Cause, Incident
 from flyology_sim.replay.modelled import Explained, Replay
 from flyology_sim.replay.operations import Inferred
-from flyology_sim.replay.tracks import Track, kind_of
+from flyology_sim.replay.tracks import Track
 from flyology_sim.scenarios.model import STARTS, Expect, Raised, Scenario, Step
 from flyology_sim.scenarios.run import short_name
-from flyology_sim.scenarios.tables import MAXIMUM_SECONDS
 
-MARGIN_S = 0.05  # more than any healthy operation takes in the simulator
 UNTIMED_S = 4 * SHORT_S  # a deadline whose length the capture does not show
-
-_PROVISIONING_FRAMES = 4  # the agent's, up to Prepared_Message
 _DURING_SPAWN_S = 0.0001
-_SLOW_HOOKS: dict[Kind, Hook] = {
-    Kind.Capability_Ready: "prepare",
-    Kind.Ready_Message: "ready",
-    Kind.Admission_Revoked_Message: "request_stop",
-    Kind.Compensation_Message: "compensate",
-}
-
-
-def _seconds(value: float) -> float:
-    return round(min(value, MAXIMUM_SECONDS), 3)
-
-
-def _span_s(began_ns: int, ended_ns: int) -> float | None:
-    """None with no clock, or one that counts whole seconds."""
-    return (ended_ns - began_ns) / NS_PER_S if began_ns % NS_PER_S or ended_ns % NS_PER_S else None
-
-
-class _Draft:
-    """One image, while the operations that concern it add to its faults."""
-
-    def __init__(self, track: Track, image: Image, next_kind: Kind | None, started_s: float) -> None:
-        self.track, self.image, self._next_kind, self._started_s = track, image, next_kind, started_s
-        self._said = frames_from(track, Sender.Agent)
-        self._stalls: dict[int, float] = defaultdict(float)
-        self._ends_in_time = False
-        self._time_deadlines()
-
-    @property
-    def ends_by_itself(self) -> bool:
-        how = next((p.item for p in self.track.packets if type(p.item) is Exit), None)
-        if how is None:  # over TCP, only a last word tells a failure from a kill
-            return Kind.Failure_Message in map(kind_of, self._said) or (
-                self._next_kind is None and Kind.Drained_Message in map(kind_of, self._said)
-            )
-        return not how.signal
-
-    def add(self, fault: Fault) -> None:
-        if fault not in self.image.faults:
-            self.image = self.image._replace(faults=(*self.image.faults, fault))
-
-    def _replace(self, old: Fault, new: Fault) -> None:
-        self.image = self.image._replace(faults=tuple(new if f is old else f for f in self.image.faults))
-
-    def _time_deadlines(self) -> None:
-        """A deadline of the agent's lasts as long as the silence before the frame that it caused."""
-        image, frames = (
-            self.image,
-            [(p.time_ns, frame.kind) for p in self.track.packets if (frame := p.frame)],
-        )
-
-        def silence_s(first: Kind, last: Kind) -> float:
-            ended_ns = next((time_ns for time_ns, kind in frames if kind is last), 0)
-            began = [time_ns for time_ns, kind in frames if kind is first and time_ns <= ended_ns]
-            span_s = _span_s(began[0], ended_ns) if began else None
-            return SHORT_S if span_s is None else _seconds(max(span_s - MARGIN_S / 5, MARGIN_S / 5))
-
-        if image.ready_timeout_s == SHORT_S:
-            image = image._replace(
-                ready_timeout_s=silence_s(Kind.Start_Canary_Message, Kind.Admission_Revoked_Message)
-            )
-        if image.drain_timeout_s == SHORT_S:
-            is_revoked = any(kind is Kind.Admission_Revoked_Message for _, kind in frames)
-            first = Kind.Admission_Revoked_Message if is_revoked else Kind.Drain_Message
-            drain_s = silence_s(first, Kind.Failure_Message)
-            faults = [
-                f._replace(seconds=_seconds(f.seconds * drain_s / SHORT_S)) if type(f) is TaskFault else f
-                for f in image.faults
-            ]
-            image = image._replace(drain_timeout_s=drain_s, faults=tuple(faults))
-        self.image = image
-
-    def _kind_at(self, index: int) -> Kind | None:
-        return kind_of(self._said[index]) if index < len(self._said) else self._next_kind
-
-    @property
-    def is_killed(self) -> bool:
-        return any(type(fault) is KillFault for fault in self.image.faults)
-
-    def stall(self, incident: Incident, seconds: float) -> None:
-        """The awaited frame, or the exit, must not come within that time."""
-        awaits_ready = incident.frames_sent == incident.frames_read == _PROVISIONING_FRAMES
-        if (
-            awaits_ready
-            and NEVER_READY in self.image.faults
-            and self.image.ready_timeout_s == DEFAULT_TIMEOUT_S
-        ):
-            self.image = self.image._replace(ready_timeout_s=_seconds(max(DEFAULT_TIMEOUT_S, 2 * seconds)))
-        else:
-            self._stalls[incident.frames_read] += seconds
-
-    def kill_during(self, incident: Incident) -> None:
-        """The coordinator met the image's end in the middle of an operation."""
-        sent = frames_from(self.track, Sender.Coordinator)
-        last = next((p for p in self.track.packets[::-1] if isinstance(p.item, bytes | Descriptor)), None)
-        if incident.kind:
-            self.add(KillFault(incident.kind, "before", occurrence_of(incident.kind, sent)))
-        elif incident.cause is None and self.ends_by_itself:
-            return
-        elif last and type(last.item) is bytes and (kind := kind_of(last.item)):
-            self.add(KillFault(kind, "after", occurrence_of(kind, frames_from(self.track, last.sender)[:-1])))
-        else:
-            self.add(KillFault(Kind.Capability_Adopted, "before") if last else KillFault())
-
-    def wait_for_end(self, now_s: float) -> float:
-        """How long the operator must wait, now, for the image to have ended by itself, and no sooner."""
-        self._ends_in_time = True
-        age_s = _seconds(now_s - self._started_s + MARGIN_S)
-        for fault in self.image.faults:
-            if type(fault) is TaskFault and fault.when == "ready":
-                self._replace(fault, fault._replace(seconds=age_s))
-                return _seconds(age_s + MARGIN_S)
-        if self.image.control_timeout_s is not None:
-            self.image = self.image._replace(control_timeout_s=age_s)
-            return _seconds(age_s + MARGIN_S)
-        slow = [fault.seconds for fault in self.image.faults if type(fault) is TaskFault]
-        return _seconds(3 * MARGIN_S + sum(slow) + sum(self._stalls.values()))
-
-    def finish(self) -> Image:
-        if not self._ends_in_time:
-            self._fail_on_command()
-        for index, seconds in self._stalls.items():
-            if kind := self._kind_at(index):
-                self._slow_down(kind, occurrence_of(kind, self._said[:index]), index, seconds + MARGIN_S)
-            else:
-                self.image = self.image._replace(linger_s=_seconds(seconds + MARGIN_S))
-        return self.image
-
-    def _fail_on_command(self) -> None:
-        """A failure that crossed a command hangs on a millisecond. Let that command cause it."""
-        late = [f for f in self.image.faults if type(f) is TaskFault and f.when == "ready"]
-        if not (late or self.image.control_timeout_s):
-            return
-        faults = tuple(fault for fault in self.image.faults if fault not in late)
-        self.image = self.image._replace(faults=faults, control_timeout_s=None)
-        frames = [frame for packet in self.track.packets if (frame := packet.frame)]
-        kinds = [frame.kind for frame in frames]
-        if Kind.Promote_Message in kinds and kinds.count(Kind.Acknowledgment) < 2:
-            self.add(HookFault("promoted", "raises", message=frames[-1].payload or b"the server has ended"))
-        elif Kind.Cancel_Message in kinds:
-            self.add(KillFault(Kind.Cancel_Message))
-        elif Kind.Drain_Message in kinds:
-            self.add(TaskFault("server", "raises", "drain"))
-
-    def _slow_down(self, kind: Kind, occurrence: int, index: int, seconds: float) -> None:
-        faults, seconds, never = self.image.faults, _seconds(seconds), index >= len(self._said)
-        hook = "promoted" if (kind, occurrence) == (Kind.Acknowledgment, 2) else _SLOW_HOOKS.get(kind)
-        if hook in ("promoted", "request_stop") and Kind.Ready_Message not in map(
-            self._kind_at, range(index)
-        ):
-            hook = None
-        own = next((fault for fault in faults if type(fault) is HookFault and fault.hook == hook), None)
-        if hook == "ready" and never and not own:
-            self.add(NEVER_READY)
-            self.image = self.image._replace(ready_timeout_s=max(DEFAULT_TIMEOUT_S, _seconds(2 * seconds)))
-        elif hook and not own:
-            self.add(HookFault(hook, "hangs") if never else HookFault(hook, seconds=seconds))
-        elif (
-            kind is Kind.Drained_Message
-            and index > _PROVISIONING_FRAMES
-            and not any(type(f) is TaskFault for f in faults)
-        ):
-            self.add(TaskFault("server", "returns", "drain", seconds * (1 + never)))
-            if 2 * seconds >= self.image.drain_timeout_s:
-                self.image = self.image._replace(drain_timeout_s=_seconds(3 * seconds))
-        elif not any(type(f) is WireFault and (f.kind, f.occurrence) == (kind, occurrence) for f in faults):
-            self.add(WireFault("delay", kind, occurrence, seconds=_seconds(seconds * (1 + never))))
 
 
 class _Builder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.starts: dict[int, _Draft] = {}  # by the index of the step that starts it
-        self._drafts: dict[Track, _Draft] = {}
+        self.starts: dict[int, Draft] = {}  # by the index of the step that starts it
+        self._drafts: dict[Track, Draft] = {}
         self._now_s = 0.0  # never less than the simulator's time at this step
 
     def add(self, coordinator: Explained) -> None:
@@ -214,7 +39,7 @@ class _Builder:
             if operation.first:
                 self._initialize(operation, coordinator)
             if (track := operation.image) and (conduct := coordinator.conducts.get(track)):
-                self._drafts[track] = _Draft(track, conduct.image, conduct.next_kind, self._now_s)
+                self._drafts[track] = Draft(track, conduct.image, conduct.next_kind, self._now_s)
             self._add(operation, is_sure=operation.is_finished and coordinator.has_passed(operation))
 
     def _initialize(self, operation: Inferred, coordinator: Explained) -> None:
@@ -242,8 +67,8 @@ class _Builder:
             step = _provisioned(step, track)
         if operation.skips and track and track.authority:
             step = step._replace(upgrade=track.authority.upgrade, generation=track.authority.candidate)
-        if (span_s := _span_s(operation.began_ns, operation.ended_ns) or 0) > DEFAULT_TIMEOUT_S / 2:
-            step = step._replace(timeout_s=_seconds(2 * span_s))
+        if (span_s := span_of(operation.began_ns, operation.ended_ns) or 0) > DEFAULT_TIMEOUT_S / 2:
+            step = step._replace(timeout_s=rounded(2 * span_s))
         if operation.error and operation.error.name == OperationCancelled.name:
             step = step._replace(token_s=0.0)  # unless an incident says when
         after: list[Step] = []
@@ -277,17 +102,17 @@ class _Builder:
         for each in after:
             self._take(each)
 
-    def _interrupted(self, step: Step, draft: _Draft, incident: Incident, operation: Inferred) -> Step:
+    def _interrupted(self, step: Step, draft: Draft, incident: Incident, operation: Inferred) -> Step:
         if not incident.frames_sent:
             return step._replace(token_s=_DURING_SPAWN_S)
-        span_s = _span_s(operation.began_ns, incident.time_ns)
-        seconds = UNTIMED_S if span_s is None else _seconds(max(span_s, MARGIN_S))
+        span_s = span_of(operation.began_ns, incident.time_ns)
+        seconds = UNTIMED_S if span_s is None else rounded(max(span_s, MARGIN_S))
         draft.stall(incident, seconds)
         if incident.cause is Cause.Token:
             return step._replace(token_s=seconds)
         return step._replace(timeout_s=max(seconds, (step.token_s or 0) + MARGIN_S))
 
-    def _death(self, draft: _Draft, incident: Incident) -> Step:
+    def _death(self, draft: Draft, incident: Incident) -> Step:
         if draft.is_killed:
             return Step("sleep", seconds=MARGIN_S)
         if draft.ends_by_itself:
@@ -300,7 +125,7 @@ def _provisioned(step: Step, track: Track) -> Step:
     return step._replace(signature=signature, schema=schema, epoch=epoch, digest=digest, role=role)
 
 
-def _named(starts: dict[int, _Draft]) -> Iterator[tuple[int, Image]]:
+def _named(starts: dict[int, Draft]) -> Iterator[tuple[int, Image]]:
     """Images that are alike share a name."""
     named: dict[tuple[str, str], Image] = {}
     for index, draft in starts.items():

@@ -68,9 +68,9 @@ class Packet:
         """Did the coordinator do this?"""
         item = self.item
         if type(item) is Exit:
-            return item.killer is Killer.Coordinator
-        if type(item) is Close and item.how is Closing.Process_Ended:
-            return False
+            return item.killer is Killer.Coordinator and not self.track.died_in_use
+        if type(item) is Close and (item.how is Closing.Process_Ended or not self.track.has_frames):
+            return False  # a lane that was never adopted may be closed at any time
         return self.sender is Sender.Coordinator and type(item) in _ACTIONS
 
     def assume(self, sender: Sender, item: bytes | Event) -> "Packet":
@@ -81,7 +81,18 @@ class Packet:
 class Track:
     """One image's packets. `number` counts images from 1, and is 0 for a coordinator's own events."""
 
-    __slots__ = ("authority", "channel", "has_holes", "has_tasks", "is_over", "number", "packets", "recorded")
+    __slots__ = (
+        "authority",
+        "channel",
+        "died_in_use",
+        "has_frames",
+        "has_holes",
+        "has_tasks",
+        "is_over",
+        "number",
+        "packets",
+        "recorded",
+    )
 
     def __init__(self, channel: int) -> None:
         self.channel = channel
@@ -89,7 +100,7 @@ class Track:
         self.authority: Authority | None = None
         self.recorded: list[Packet] = []
         self.packets = self.recorded  # with the assumed ones, once it is completed
-        self.has_holes = self.has_tasks = self.is_over = False
+        self.has_frames = self.has_holes = self.has_tasks = self.is_over = self.died_in_use = False
 
     @property
     def recorder(self) -> Recorder:
@@ -118,25 +129,27 @@ class Track:
         if type(item) is bytes:
             if not self.is_over or kind_of(item) is not Kind.Hello:
                 return False
-            return (hello := frame_of(item)) is not None and hello.sequence == 1 and self._has_frames()
+            return (hello := frame_of(item)) is not None and hello.sequence == 1 and self.has_frames
         return isinstance(item, Spawn | SpawnFailed)
 
     def add(self, packet: Packet) -> None:
         item = packet.item
         self.packets.append(packet)
         if type(item) is bytes:
+            self.has_frames = True
             if self.authority is None and (frame := frame_of(item)):
                 self.authority = frame.authority
         elif isinstance(item, Close | Exit):
+            # The library closes a lane before it kills, so this kill would be the main program's own.
+            self.died_in_use |= type(item) is Exit and not self.is_over and self.has_frames
             self.is_over = True
         elif isinstance(item, Spawn | SpawnFailed | Running):
             self.authority = self.authority or authority_of(item)
+            self.has_frames |= type(item) is Running  # before the capture
         else:
             self.has_holes |= type(item) is Hole
+            self.has_frames |= self.has_holes
             self.has_tasks |= type(item) is Task
-
-    def _has_frames(self) -> bool:
-        return any(type(packet.item) is bytes for packet in self.packets)
 
 
 class Life:

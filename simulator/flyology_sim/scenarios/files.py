@@ -87,8 +87,11 @@ def scenario_text(scenario: Scenario) -> str:
 
 
 def save_scenario(scenario: Scenario, path: StrPath) -> None:
+    if len(data := scenario_text(scenario).encode()) > MAXIMUM_FILE_BYTES:
+        limit = f"the {MAXIMUM_FILE_BYTES >> 20} MiB that a scenario may be"
+        raise FlysharkError(f"{os.fspath(path)}: would be larger than {limit}")
     with replacing(path) as file:
-        file.write(scenario_text(scenario).encode())
+        file.write(data)
 
 
 def _check(scenario: Scenario) -> None:
