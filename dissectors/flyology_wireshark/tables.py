@@ -17,7 +17,7 @@ from flyology_scapy.protocol.conversation import START, Position, positions_afte
 TABLES = Path(__file__).with_name("lua") / "tables.lua"
 
 _WIDTH = 110
-_ENUMS = (
+_ENUMS: tuple[type[IntEnum], ...] = (
     *(wire.Kind, wire.Status, wire.Sender, wire.Role, wire.Compensation, policy.Phase, conversation.State),
     *(events.EventType, events.Carried, events.Closing, events.Killer, records.Recorder, rules.Severity),
 )
@@ -55,7 +55,7 @@ def _set(members: Iterable[Any]) -> dict[Any, bool]:
 
 
 def _enum_name(names: type[IntEnum] | None) -> str | None:
-    return names and names.__name__
+    return names.__name__ if names else None
 
 
 def _layout(layout: wire.Layout) -> dict[str, Any]:

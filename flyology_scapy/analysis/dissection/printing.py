@@ -67,7 +67,8 @@ def printed(values: NDArray[Any], printer: Printer) -> NDArray[np.object_]:
         len(values)
         and 0 <= (low := int(values.min())) <= (high := int(values.max())) < low + len(values) // 2
     ):
-        return objects(list(map(printer, range(low, high + 1)))).take((values - low).astype(np.intp))
+        places: NDArray[np.intp] = (values - low).astype(np.intp)
+        return objects(list(map(printer, range(low, high + 1))))[places]
     if (values[1:] > values[:-1]).all():
         return objects(list(map(printer, values.tolist())))
     distinct, which = np.unique(values, return_inverse=True)
