@@ -9,7 +9,7 @@ import pytest
 from benchmarks.inputs import write_tcp
 from flyology_scapy import Capture, FlysharkError, check
 from flyshark.views.report import write_report
-from tests.analysis.story import CANARY, GREET, SERVING, UPGRADED, Story, story
+from tests.analysis.story import CANARY, DRAIN, GREET, PROMOTE, SERVING, UPGRADED, Story, story
 from tests.support import CAPTURES, RUNS, flyshark
 from tests.views.browser import Browser
 from tests.views.samples import HOSTILE_SHOWN, RAISING, STUCK, hostile, written
@@ -233,6 +233,13 @@ def test_no_clock_gives_no_times(show, tmp_path):
     page = show(written(tmp_path / "in", [each._replace(time_ns=0) for each in story(UPGRADED)]))
     assert not re.search(r"\d m?s\b|1970", page.js("document.querySelector('main').textContent"))
     assert "packet order" in page.texts(".axis")[0]
+
+
+def test_a_peer_that_skips_a_step_and_is_then_replaced(show, tmp_path):
+    told = f"{SERVING}; crash; close; spawn 2; {GREET}; Capability_Ready; Adopted; Prepared; Ready"
+    told += f"; Promote; Ack; spawn 3; {PROMOTE}; on 2; {DRAIN}"
+    page = show(written(tmp_path / "in", story(told)))
+    assert (sorted(page.texts("h3")), dead_links(page)) == (["upgrade 1", "upgrade 2", "upgrade 3"], [])
 
 
 def test_tcp(show, tmp_path):

@@ -150,6 +150,16 @@ def test_a_transaction_lists_its_tasks():
     use(RAISING, script, (120, 40))
 
 
+def test_recorded_tasks_are_never_called_inferred():
+    session = Session(
+        CAPTURES / "simulated" / "active-image-dies.pcapng", CAPTURES / "simulated" / "prepare-raises.pcapng"
+    )
+    session.proceed.set()
+    assert session.done.wait(PATIENCE_S)
+    assert [session.inferred_tasks(each) for each in session.transactions] == [[]] * 4
+    session.close()
+
+
 def test_hostile_text_stays_text(tmp_path):
     async def script(user):
         await user.sees("FAILED")

@@ -79,7 +79,7 @@ class Session:
         """Slow enough for a thread."""
         (excerpt,) = excerpts(self.archive, [transaction], since=transaction.start.order)
         self._inference.complete(excerpt)
-        return list(map(excerpt.entry, excerpt.lives.values()))
+        return [excerpt.entry(life) for life in excerpt.lives.values() if life.task.inferred]
 
     @cached_property
     def _inference(self) -> "Inference":
