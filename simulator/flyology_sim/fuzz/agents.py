@@ -247,6 +247,8 @@ def _cells() -> frozenset[Cell]:
     entries = mutators.systematic(DEFAULT_PROVISION, Random(0))
     cells = set()
     for moves in {entry.moves if isinstance(entry, Case) else entry for entry in entries}:
+        if len(moves) > 2 * len(UPGRADE) or any(isinstance(move, Say) and move.times > 2 for move in moves):
+            continue  # it has no cell that a short one lacks
         for move, stop in zip(moves, script_of(Case(AUTHORITY, DEFAULT_PROVISION, moves)).stops, strict=True):
             cells |= {(stop.state.name, name) for name in stimuli_of(move) if stop.state is not None}
     return frozenset(cells)

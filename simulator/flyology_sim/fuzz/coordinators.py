@@ -82,10 +82,11 @@ class CoordinatorTarget(NamedTuple):
         )
 
     def cells(self) -> frozenset[Cell]:
-        return frozenset(cell for case in _systematic(self.points, 0) for cell in self._cells_of(case))
+        return _cells(self.points)
 
     def _point(self, case: Misreply) -> Point | None:
-        return next((point for point in self.points if point.place == replace(case, moves=())), None)
+        place = replace(case, moves=())
+        return next((point for point in self.points if point.place == place), None)
 
     def _cells_of(self, case: Misreply) -> list[Cell]:
         if (point := self._point(case)) is None:
@@ -329,6 +330,12 @@ def _misreplies(point: Point) -> Iterator[tuple[str, Moves]]:
         yield "text", (Say(failure, size=size, fill=fill),)
     if point.kind not in PAYLOADS:
         yield from (("stray", (replace(right, size=size),)) for size in SIZES[::-6])
+
+
+@lru_cache(maxsize=1)
+def _cells(points: tuple[Point, ...]) -> frozenset[Cell]:
+    target = CoordinatorTarget([], points)
+    return frozenset(cell for case in _systematic(points, 0) for cell in target._cells_of(case))
 
 
 @lru_cache(maxsize=2)

@@ -180,7 +180,6 @@ class _Run:
         self._began = time.monotonic() - progress.seconds
         self._saved = -inf
         self._fixed: list[Finding] = []
-        self._cells = target.cells()
 
     def seed_with(self, seeds: list[Case]) -> None:
         progress = self._progress
@@ -251,27 +250,28 @@ class _Run:
         self._saved = -inf
 
     def _save(self) -> None:
+        self._progress.seconds = time.monotonic() - self._began
         store.save(self._folder / store.CAMPAIGN, self._progress)
         self._saved = time.monotonic()
 
-    def _report(self) -> Fuzzed:
-        progress = self._progress
-        progress.seconds = time.monotonic() - self._began
+    def _report(self) -> None:
         if time.monotonic() - self._saved > SAVING_EVERY_S:
             self._save()
+        self._progress.seconds = time.monotonic() - self._began
+        self._watch(self._so_far())
+
+    def _so_far(self) -> Fuzzed:
+        progress, cells = self._progress, self._target.cells()
         responses = frozenset(progress.steering.responses)
-        so_far = Fuzzed(
+        return Fuzzed(
             self._folder, progress.seed, progress.cases, progress.seconds,
-            self._cells & {response[:2] for response in responses}, self._cells, responses,
+            cells & {response[:2] for response in responses}, cells, responses,
             progress.findings, progress.notes, len(progress.suspects), progress.unconfirmed, self._fixed,
             self._target.remark,
         )  # fmt: skip
-        self._watch(so_far)
-        return so_far
 
     def finish(self) -> Fuzzed:
         with suppress(KeyboardInterrupt), interrupts.held():  # a second Ctrl-C must lose nothing either
             self._triage.close()
-            self._saved = -inf
-            result = self._report()
-        return result
+            self._save()
+        return self._so_far()
