@@ -236,8 +236,8 @@ def test_no_clock_gives_no_times(show, tmp_path):
 
 
 def test_a_peer_that_skips_a_step_and_is_then_replaced(show, tmp_path):
-    told = f"{SERVING}; crash; close; spawn 2; {GREET}; Capability_Ready; Adopted; Prepared; Ready"
-    told += f"; Promote; Ack; spawn 3; {PROMOTE}; on 2; {DRAIN}"
+    told = f"{SERVING}; crash; close; spawn 2; {GREET}; Capability_Ready; Adopted; Prepared; Start lost=1"
+    told += f"; Ready; Promote; Ack; spawn 3; {PROMOTE}; on 2; {DRAIN}"
     page = show(written(tmp_path / "in", story(told)))
     assert (sorted(page.texts("h3")), dead_links(page)) == (["upgrade 1", "upgrade 2", "upgrade 3"], [])
 
