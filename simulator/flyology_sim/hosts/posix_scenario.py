@@ -8,7 +8,7 @@ from itertools import pairwise
 from tempfile import TemporaryDirectory
 from typing import cast
 
-from flyology_scapy.capture.events import Killer
+from flyology_scapy.capture.events import Exit, Killer
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.stream import StreamDecoder
@@ -19,7 +19,9 @@ from flyology_sim.hosts.posix import PosixHost
 from flyology_sim.hosts.posix_clock import RealClock
 from flyology_sim.hosts.posix_process import EXTRA_FD, PosixProcess
 from flyology_sim.hosts.posix_witness import testimony
+from flyology_sim.hosts.virtual import EXIT_NS
 from flyology_sim.images import SITUATIONS, HookFault, Image, KillFault, TaskFault
+from flyology_sim.kernel.core import Fiber
 from flyology_sim.kernel.waiting import Mailbox
 from flyology_sim.peers.sabotage import Saboteur
 from flyology_sim.peers.script import MAXIMUM_REPLIES
@@ -43,7 +45,7 @@ def inside_faults(image: Image) -> Iterator[str]:
                 _NAMES.get(fault)
                 or f"{'hook' if isinstance(fault, HookFault) else 'task'} {fault[0]} {fault[1]}"
             )
-    for setting in ("ready_timeout_s", "drain_timeout_s", "control_timeout_s", "script"):
+    for setting in ("ready_timeout_s", "drain_timeout_s", "control_timeout_s", "linger_s", "script"):
         if getattr(image, setting) != Image._field_defaults[setting]:
             yield setting
 
@@ -69,7 +71,7 @@ class OwnAgentHost(PosixHost):
         self._hearings.append(hearing := _Hearing(self.clock, self.journal, number, image, heard))
         self._owned.callback(hearing.close)
         try:
-            process = PosixProcess(self.clock, self.journal, number, argv, told)
+            process = _OwnProcess(self.clock, self.journal, number, argv, told)
         finally:
             os.close(told)
         process.before_exit = hearing.close
@@ -78,6 +80,22 @@ class OwnAgentHost(PosixHost):
     def catch_up(self) -> None:
         for hearing in self._hearings:
             hearing.listen()
+
+
+class _OwnProcess(PosixProcess):
+    """As in the model, the coordinator acts on the last frame before it sees the exit, however busy we are."""
+
+    _finalizing: Fiber[None] | None = None
+
+    def poll(self) -> Exit | None:
+        how = super().poll()
+        if how and not how.signal and self._finalizing is None:
+            self._finalizing = self._clock.kernel.context("faults").spawn(self._finalize())
+        return how if self._finalizing is None or self._finalizing.done else None
+
+    async def _finalize(self) -> None:
+        await self._clock.kernel.sleep_until(self._clock.kernel.now_ns + EXIT_NS)
+        self._ended.notify()
 
 
 class _Hearing:
