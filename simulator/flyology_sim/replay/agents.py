@@ -193,17 +193,18 @@ class _Hearing:
                 unseen += [(heard[0], True, each) for each in pending]
                 pending, heard = [], next(said, None)
         next_kind = Kind(expected[KIND_OFFSET]) if type(expected) is bytes else None
-        if heard and self._is_cut_short(heard[0]):
+        if heard and self._is_cut_short(heard[0], next_kind):
             heard = next(said, None)
         divergence = Divergence(packets[heard[0]], Sender.Agent, expected) if heard else None
         return Conduct(image, next_kind, tuple(unseen)), divergence
 
-    def _is_cut_short(self, index: int) -> bool:
+    def _is_cut_short(self, index: int, unsent: Kind | None) -> bool:
         """A signal may come at any time, and an agent whose lane is closed under it fails with no word."""
         how = self.track.packets[index].item
         if type(how) is not Exit:
             return False
-        return bool(how.signal) or (self.closed_at < index and how.code != 0) or self.track.has_holes
+        is_unheard = self.closed_at < index and (how.code != 0 or unsent is Kind.Failure_Message)
+        return bool(how.signal) or is_unheard or self.track.has_holes
 
 
 def _is_same(modelled: bytes | Exit, recorded: object) -> bool:

@@ -334,7 +334,7 @@ class _Search:
 
 
 def _gist(returned: Return, host: RecordedHost) -> Return:
-    """Wording counts only as proof that damage on the wire was noticed, and never where it is the system's."""
+    """Wording counts only as proof that damage on the wire was noticed, and the system's never does."""
     is_telling = host.damageable and not returned.message.startswith((b"socket ", b"SCM_RIGHTS", b"posix_"))
     return returned if is_telling else returned._replace(message=b"")
 
