@@ -9,7 +9,7 @@ from flyology_scapy.protocol.wire import AUTHORITY_FLAGS, Compensation
 from flyology_sim.images import SITUATIONS, Fault, HookFault, Image, TaskFault
 from flyology_sim.real_agent import be_agent
 
-_SECONDS: dict[str, Any] = {"type": click.FloatRange(0, 1e6), "metavar": "SECONDS"}
+_SECONDS: dict[str, Any] = {"type": click.FloatRange(0, 86400), "metavar": "SECONDS"}
 
 
 def _fault(name: str) -> Fault:

@@ -6,7 +6,7 @@ import click
 
 from flyology_scapy.files import refuse_overwriting
 from flyology_sim.real_run import run_scenario
-from flyology_sim.scenarios.files import load_scenario
+from flyology_sim.scenarios.files import bundled_names, load_scenario
 from flyology_sim.scenarios.model import STARTS, Load
 from flyshark.commands.agent_options import chosen_provision, escaped_bytes, provision_options, seconds
 from flyshark.views.real_run import real_run_lines
@@ -50,6 +50,13 @@ def command(
     play = play._replace(steps=tuple(s._replace(**fields) if s.do in STARTS else s for s in play.steps))
     if clients_every is not None:
         play = play._replace(clients=(play.clients or Load())._replace(every_s=clients_every))
-    real = run_scenario(play, agent, capture=output, request=request, answer=answer or b"")
+    real = run_scenario(
+        play,
+        agent,
+        capture=output,
+        request=request,
+        answer=answer or b"",
+        any_application=scenario in bundled_names(),
+    )
     click.echo("\n".join(real_run_lines(real)), err=output == "-")
     return 1 if real.findings else 0

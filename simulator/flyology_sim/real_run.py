@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.protocol.frame import decode
+from flyology_scapy.protocol.payloads import AGENT_FAILURE_LIMIT, decode_payload, failure_text
+from flyology_scapy.protocol.wire import Compensation, Kind
 from flyology_scapy.text import counted
 from flyology_sim.hosts.posix import write_journal
 from flyology_sim.hosts.posix_process import resolve_command
@@ -42,9 +45,12 @@ def run_scenario(
     capture: StrPath | None = None,
     request: bytes | None = None,
     answer: bytes = b"",
+    any_application: bool = False,
 ) -> RealRun:
     """Every image is the command `argv`. The capture is written even if the run is interrupted.
 
+    `any_application` is for a scenario written for the model application, as the bundled ones are: a foreign
+    agent's failure wording and compensation result are then not held against it.
     Raises FlysharkError for a fault that cannot be caused in this agent.
     """
     command = resolve_command(argv)
@@ -73,7 +79,9 @@ def run_scenario(
         raise interruption or KeyboardInterrupt
     expect, unchecked = _checkable(run, ours)
     run = run._replace(scenario=scenario._replace(expect=expect))
-    findings = [f"unmet: {line}" for line in unmet_expectations(run)] or list(_surprises(run))
+    if any_application and not ours:
+        run = run._replace(steps=list(_with_its_own_words(run)))
+    findings = [*_surprises(run), *(f"unmet: {line}" for line in unmet_expectations(run))]
     printed = {process.number: process.stderr for process in host.processes if process.stderr}
     return RealRun(run, ours, findings, unchecked, printed)
 
@@ -102,6 +110,31 @@ def _checkable(run: Run, sees_inside: bool) -> tuple[Outcome, list[str]]:
     return expect, unchecked
 
 
+def _with_its_own_words(run: Run) -> Iterator[StepResult]:
+    """Where the model's application chose a text or a result, expect what this agent's chose."""
+    texts, results = _chosen_by_the_application(run)
+    model_texts, model_results = _chosen_by_the_application(simulate(run.scenario))
+    for result in run.steps:
+        expect, seen = result.step.expect, result.snapshot
+        if expect.compensation in model_results and seen.compensation in results:
+            expect = expect._replace(compensation=seen.compensation)
+        if expect.message and any(expect.message in text for text in model_texts) and result.message in texts:
+            expect = expect._replace(message=result.message)
+        if expect.failure and any(expect.failure in text for text in model_texts) and seen.failure in texts:
+            expect = expect._replace(failure=seen.failure)
+        yield result._replace(step=result.step._replace(expect=expect))
+
+
+def _chosen_by_the_application(run: Run) -> tuple[set[bytes], set[object]]:
+    frames = [decode(item)[1] for _, _, _, item in run.journal.framed() if isinstance(item, bytes)]
+    texts = (failure_text(frame.payload) for frame in frames if frame.kind is Kind.Failure_Message)
+    results = (decode_payload(frame.kind, frame.payload)[1] for frame in frames)
+    return (
+        {text[:AGENT_FAILURE_LIMIT] for text in texts},
+        {result for result in results if isinstance(result, Compensation)},
+    )
+
+
 def _ending(result: StepResult) -> str:
     return result.snapshot.phase.name + (f" with {result.raised}" if result.exception else "")
 
@@ -119,6 +152,8 @@ def _surprises(run: Run) -> Iterator[str]:
         if not (strange or lost):
             return
     for index in strange[:1]:
+        if (expect := run.steps[index].step.expect).phase is not None or expect.raises:
+            break  # the scenario knows better what this agent does
         found, expected = _ending(run.steps[index]), _ending(model.steps[index])
         yield f"step {index + 1} ({run.steps[index].step.do}) ended {found}; the model ends {expected}"
     if lost:

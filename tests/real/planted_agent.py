@@ -161,7 +161,10 @@ def withdraw(server):
     send(REVOKED if "swaps-withdrawal" in traits else DRAINED)
     hook()
     if "no-compensation" not in traits:
-        send(COMPENSATION, b"\7" if "bad-compensation" in traits else b"\5" if "slow" in traits else b"\3")
+        send(
+            COMPENSATION,
+            b"\7" if "bad-compensation" in traits else b"\5" if {"slow", "irreversible"} & traits else b"\3",
+        )
 
 
 def becomes_ready(server):
@@ -250,7 +253,12 @@ def main():
     return 0
 
 
-try:
-    os._exit(main())
-except Poison:
-    os._exit(1)
+def run():
+    try:
+        os._exit(main())
+    except Poison:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    run()

@@ -12,8 +12,9 @@ from flyology_sim.hosts.posix_scenario import inside_faults
 from flyology_sim.images import Image, KillFault
 from flyology_sim.real_run import run_scenario
 from flyology_sim.scenarios.files import bundled_names, load_scenario, save_scenario
-from flyology_sim.scenarios.model import Load, Scenario, Step
+from flyology_sim.scenarios.model import Expect, Load, Scenario, Step
 from flyology_sim.simulation import simulate
+from flyshark.views.real_run import real_run_lines
 from tests.real.agents import OURS, planted
 from tests.simulator.recorded import outcome_of
 from tests.support import flyshark
@@ -44,7 +45,7 @@ def phases(run):
 def test_our_agent_ends_as_simulated(name, tmp_path):
     scenario = load_scenario(name)
     real = run_scenario(scenario, OURS, capture=tmp_path / "run.pcapng")
-    assert (real.findings, real.unchecked) == ([], [])
+    assert (real.findings, real.unchecked) == ([], []), "\n".join(real_run_lines(real))
     models = [simulate(scenario, seed) for seed in range(10)]
     assert outcomes(real.run) in [outcomes(model) for model in models]
     assert failed_tasks(real.run) in [failed_tasks(model) for model in models]
@@ -54,7 +55,8 @@ def test_our_agent_ends_as_simulated(name, tmp_path):
 @pytest.mark.parametrize("name", FROM_OUTSIDE)
 def test_a_foreign_agent_ends_as_simulated(name):
     scenario = load_scenario(name)
-    real = run_scenario(scenario, planted())
+    real = run_scenario(scenario, planted("irreversible"), any_application=True)
+    assert real.findings == []
     assert phases(real.run) in [phases(simulate(scenario, seed)) for seed in range(10)]
 
 
@@ -64,6 +66,11 @@ def test_a_kill_before_the_agents_frame_loses_that_frame(agent):
     real = run_scenario(Scenario((Step("start_upgrade"),), (image,)), agent)
     assert phases(real.run) == phases(simulate(real.run.scenario))
     assert real.run.steps[0].raised == "Upgrade_Error"
+
+
+def test_a_users_own_expectation_of_compensation_holds_a_foreign_agent():
+    (finding,) = run_scenario(load_scenario("cancel-canary"), planted("irreversible")).findings[:1]
+    assert finding.endswith("expected Compensated, found Irreversible_Effects")
 
 
 def test_a_fault_inside_a_foreign_agent_is_refused_by_name():
@@ -98,6 +105,11 @@ def test_a_step_that_ends_unlike_the_model_is_a_finding():
     assert real.findings == [
         "step 1 (start_initial) ended Failed with Upgrade_Error; the model ends Completed"
     ]
+
+
+def test_a_scenario_may_expect_what_the_model_does_not_do():
+    steps = Step("start_initial", expect=Expect(raises="Upgrade_Error")), Step("snapshot")
+    assert run_scenario(Scenario(steps), planted("picky")).findings == []
 
 
 def test_provision_flags_replace_the_scenarios():

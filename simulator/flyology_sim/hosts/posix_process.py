@@ -84,7 +84,7 @@ class PosixProcess:
             kernel.alarm(kernel.current, kernel.deadline(EXIT_POLL_S))
 
     def kill(self, killer: Killer) -> None:
-        if self.poll() is None:
+        if not (self._exit or self._reap(os.WNOHANG)):
             self._killer = killer
             self._kill_group()
             os.kill(self.pid, signal.SIGKILL)  # it may have left its group
