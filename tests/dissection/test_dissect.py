@@ -16,7 +16,7 @@ from flyshark.cli import run
 from tests.capture.tcp_builder import over_tcp, write_pcap
 from tests.support import CAPTURES, FLYSHARK, strace_logs
 from tests.wireshark import inputs
-from tests.wireshark.running import fields, tshark
+from tests.wireshark.running import fields, release, tshark
 
 FAILED = CAPTURES / "real" / "prepare_raises.pcapng"
 SOME_FIELDS = fields(
@@ -61,6 +61,8 @@ def test_fields_are_tsharks(dissect, capture, settings):
 
 def test_the_tree_is_tsharks(dissect, capture):
     def branches(text):
+        if release() > (4, 0):  # which cut long bytes later, and name other units of time
+            text = re.sub(r"(Payload: .{72}|Response time).*", r"\1", text)
         return re.findall(r"^Flyology.*\n(?: .*\n)+", text, re.M)
 
     assert branches(dissect(capture, "-V", "-2")) == branches(tshark("-r", capture, "-V", "-2")) != []

@@ -12,12 +12,14 @@ local PROOF_LAST = PROOF_FIRST + T.PAYLOADS[Kind.Ready_Message].size - 1
 local HALF, NONE = 4294967296, {}
 
 local RULES, ONLY = {}, {}
-for _, rule in ipairs(T.RULES) do RULES[rule.id] = rule end
-for position in ipairs(POSITIONS) do ONLY[position] = { position } end
-
-local function breach(id, message)
-  return { rule = RULES[id], message = message }
+for _, rule in ipairs(T.RULES) do
+  RULES[rule.id] = rule
 end
+for position in ipairs(POSITIONS) do
+  ONLY[position] = { position }
+end
+
+local function breach(id, message) return { rule = RULES[id], message = message } end
 
 local function sent(id, sender, frame, rest)
   return breach(id, PEER_NAMES[sender] .. " sent " .. KINDS[frame.kind] .. rest)
@@ -41,7 +43,9 @@ local function positions_after(position)
     following[position] = {}
     for _, next_position in pairs(POSITIONS[position].steps) do
       following[position][next_position] = true
-      for later in pairs(positions_after(next_position)) do following[position][later] = true end
+      for later in pairs(positions_after(next_position)) do
+        following[position][later] = true
+      end
     end
   end
   return following[position]
@@ -59,12 +63,13 @@ Channel.__index = Channel
 local HIGH = 2
 
 function Channel.new(recorder, name)
-  return setmetatable({ recorder = recorder, name = name, positions = ONLY[T.START], expected = { [0] = 1, 1 } }, Channel)
+  return setmetatable(
+    { recorder = recorder, name = name, positions = ONLY[T.START], expected = { [0] = 1, 1 } },
+    Channel
+  )
 end
 
-function Channel:position()
-  return POSITIONS[self.positions[1]]
-end
+function Channel:position() return POSITIONS[self.positions[1]] end
 
 local function is_in_doubt(self)
   return not (self.expected[Sender.Coordinator] and self.expected[Sender.Agent])
@@ -124,7 +129,9 @@ end
 local function resume(self, frame, before, has_moved)
   local points = {}
   for _, point in ipairs(resume_points(frame)) do
-    if any(before, function(start) return positions_after(start)[point] end) then points[#points + 1] = point end
+    if any(before, function(start) return positions_after(start)[point] end) then
+      points[#points + 1] = point
+    end
   end
   local was_at_start = #before == 1 and before[1] == T.START
   local agrees = any(points, function(point) return has(self.positions, point) end)
@@ -159,7 +166,12 @@ end
 local function test_payload(self, sender, frame)
   local layout, payload, status = T.PAYLOADS[frame.kind], frame.payload, frame.payload_status
   if status ~= codec.Status.Decoded then
-    return sent(T.PAYLOAD_RULES[status], sender, frame, " with a payload that decodes as " .. STATUSES[status])
+    return sent(
+      T.PAYLOAD_RULES[status],
+      sender,
+      frame,
+      " with a payload that decodes as " .. STATUSES[status]
+    )
   elseif layout == PROVISION then
     self.proof = self.proof or payload:sub(PROOF_FIRST, PROOF_LAST)
   elseif layout.name == "proof" and self.proof and payload ~= self.proof then
@@ -229,7 +241,10 @@ function Channel:event(sender, event)
   elseif event.type == EventType.Hole then
     self.expected[sender] = false
     local missed = event.length > 0 and text.counted(event.length, "byte") or "bytes"
-    return breach("capture.hole", missed .. " from " .. PEER_NAMES[sender] .. " missing: " .. text.safe(event.reason))
+    return breach(
+      "capture.hole",
+      missed .. " from " .. PEER_NAMES[sender] .. " missing: " .. text.safe(event.reason)
+    )
   elseif event.type == EventType.Running and not self.name then
     self.name, self.positions, self.expected = event.authority, ONLY[T.SERVING], {}
   end

@@ -9,13 +9,17 @@ local codec = {}
 -- codec.Kind.Hello is 1, and so on for every enumeration.
 for enumeration, names in pairs(T.NAMES) do
   codec[enumeration] = {}
-  for value, name in pairs(names) do codec[enumeration][name] = value end
+  for value, name in pairs(names) do
+    codec[enumeration][name] = value
+  end
 end
 
 -- Where each field of a layout begins in a string.
 function codec.places(layout)
   local places = {}
-  for _, field in ipairs(layout.fields) do places[field.name] = field.offset + 1 end
+  for _, field in ipairs(layout.fields) do
+    places[field.name] = field.offset + 1
+  end
   return places
 end
 
@@ -48,18 +52,14 @@ function codec.resembles_header(data)
   return true
 end
 
-function codec.declared_length(header)
-  return HEADER_LENGTH + unsigned(header, AT.length, AT.length + 1)
-end
+function codec.declared_length(header) return HEADER_LENGTH + unsigned(header, AT.length, AT.length + 1) end
 
 -- Who sends the kind that these bytes name, whether or not they decode.
-function codec.sender_of(data)
-  return T.SENDER_OF[byte(data, AT.kind) or 0] or codec.Sender.Coordinator
-end
+function codec.sender_of(data) return T.SENDER_OF[byte(data, AT.kind) or 0] or codec.Sender.Coordinator end
 
 local NAME_FIRST, NAME_LAST = AT.coordinator, AT.coordinator + NAME_LENGTH - 1
 local ZERO_ID, REMEMBERED_SEQUENCES = string.rep("\0", 8), 16
-local shapes = {} -- of valid headers with no text behind them, by their bytes around the authority
+local shapes = {} -- of the usual valid headers, by their bytes around the authority
 
 local function shape_of(data, around)
   local status = #data < HEADER_LENGTH and Status.Need_More_Data or status_of(HEADER, data)
@@ -76,9 +76,14 @@ function codec.frame(data)
   local size, name = #data, sub(data, NAME_FIRST, NAME_LAST)
   local around = sub(data, 1, NAME_FIRST - 1) .. sub(data, NAME_LAST + 1, HEADER_LENGTH)
   local shape, status = shapes[around], nil
-  if not shape or find(name, ZERO_ID, 1, true) then shape, status = shape_of(data, around) end
+  if not shape or find(name, ZERO_ID, 1, true) then
+    shape, status = shape_of(data, around)
+  end
   if not shape or shape.size ~= size then
-    return { size = size, status = status or size > shape.size and Status.Wrong_Length or Status.Need_More_Data }
+    return {
+      size = size,
+      status = status or size > shape.size and Status.Wrong_Length or Status.Need_More_Data,
+    }
   end
   local layout, payload = T.PAYLOADS[shape.kind], size > HEADER_LENGTH and sub(data, HEADER_LENGTH + 1) or ""
   return {
@@ -89,7 +94,8 @@ function codec.frame(data)
     sequence_high = shape.high,
     sequence_low = shape.low,
     payload = payload,
-    payload_status = layout and (#payload == layout.size and status_of(layout, payload) or Status.Wrong_Length),
+    payload_status = layout
+      and (#payload == layout.size and status_of(layout, payload) or Status.Wrong_Length),
   }
 end
 
@@ -105,7 +111,9 @@ function codec.event(data)
     if last > #data then return nil end
     local value = size == 8 and text.decimal(halves(data, first)) or unsigned(data, first, last)
     if field.allowed and not field.allowed[value] then return nil end
-    if not size then value, last = sub(data, last + 1, last + value), last + value end
+    if not size then
+      value, last = sub(data, last + 1, last + value), last + value
+    end
     event[field.name] = value
   end
   event.authority = event.coordinator and codec.name_in_event(data)
@@ -113,7 +121,8 @@ function codec.event(data)
 end
 
 function codec.name_in_event(data)
-  return #data >= PREFIX_LENGTH + NAME_LENGTH and sub(data, PREFIX_LENGTH + 1, PREFIX_LENGTH + NAME_LENGTH) or nil
+  return #data >= PREFIX_LENGTH + NAME_LENGTH and sub(data, PREFIX_LENGTH + 1, PREFIX_LENGTH + NAME_LENGTH)
+    or nil
 end
 
 function codec.encode_hole(length, reason)

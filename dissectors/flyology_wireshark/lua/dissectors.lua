@@ -14,9 +14,7 @@ local function reset(again)
   tcp.reset(again)
 end
 
-function flyology.init()
-  reset(false)
-end
+function flyology.init() reset(false) end
 
 -- Whether this packet has yet to be followed. The first pass of `tshark -2` hides TCP's sequence numbers, so
 -- then the second follows everything again.
@@ -34,9 +32,7 @@ function flyology.dissector(tvb, pinfo, root)
   end
 end
 
-function flyology_event.dissector(tvb, pinfo, root)
-  tagged.dissect_event(tvb, pinfo, root, is_new(pinfo))
-end
+function flyology_event.dissector(tvb, pinfo, root) tagged.dissect_event(tvb, pinfo, root, is_new(pinfo)) end
 
 flyology:register_heuristic("tcp", function(tvb, pinfo, root)
   if not tcp.is_flyology(tvb, pinfo, is_new(pinfo)) or pinfo.in_error_pkt then return false end

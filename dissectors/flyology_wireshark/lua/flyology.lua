@@ -20,7 +20,8 @@ end
 
 -- A module gets this function as its argument.
 local function use(name)
-  modules[name] = modules[name] or assert(load(source_of(name), "=flyology/" .. name .. ".lua", "t", _ENV))(use)
+  modules[name] = modules[name]
+    or assert(load(source_of(name), "=flyology/" .. name .. ".lua", "t", _ENV))(use)
   return modules[name]
 end
 
@@ -34,8 +35,12 @@ end
 for name, source in pairs(first.sources) do
   local found, ours = pcall(source_of, name)
   if not found or ours ~= source then
-    report_failure(first.path .. " is another release of the Flyology plugin, and is used in place of " .. path
-      .. "; run: flyshark wireshark install")
+    report_failure(
+      first.path
+        .. " is another release of the Flyology plugin, and is used in place of "
+        .. path
+        .. "; run: flyshark wireshark install"
+    )
     return
   end
 end

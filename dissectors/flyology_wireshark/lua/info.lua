@@ -12,7 +12,8 @@ local ID_PREFIXES = { coordinator = " ", upgrade = "/", candidate = "/" }
 local function tail(note)
   local phase, breach = note.phase, note.breach
   local words = phase and " [" .. NAMES.Phase[phase] .. "]" or ""
-  return breach and words .. " [" .. NAMES.Severity[breach.rule.severity] .. ": " .. breach.rule.id .. "]" or words
+  return breach and words .. " [" .. NAMES.Severity[breach.rule.severity] .. ": " .. breach.rule.id .. "]"
+    or words
 end
 
 local function detail(frame)

@@ -1,7 +1,7 @@
 -- Keep each packet's note for later passes.
 --
 -- Wireshark makes garbage for every field, and collecting it is slow when Lua's heap is large. So only one
--- block of notes is held as tables. The others are lines of text in a ByteArray, which lies outside that heap.
+-- block of notes is held as tables. The others are lines of text in a ByteArray, outside that heap.
 
 local use = ...
 local text = use("text")
@@ -23,7 +23,8 @@ local function close_block(self)
     note.keep_in, self.rare[number] = self.rare, note.breach and note
     local head = format("%d %d %d %s", number, note.sender, note.phase or -1, note.label.line)
     lines[#lines + 1] = note.request and format("%s <%d %.9f", head, note.request, note.wait)
-      or note.response and format("%s >%d", head, note.response) or head
+      or note.response and format("%s >%d", head, note.response)
+      or head
   end
   local block = table.concat(lines, "\n")
   self.places[self.block] = format("%.0f %d", self.lines:len(), #block)
@@ -59,7 +60,9 @@ end
 function Notes:get(number)
   local block = floor(number / BLOCK_PACKETS)
   if not self.places[block] then return self.open[number] end
-  if self.block_read ~= block then self.block_read, self.read = block, read_block(self, block) end
+  if self.block_read ~= block then
+    self.block_read, self.read = block, read_block(self, block)
+  end
   return self.rare[number] or self.read[number]
 end
 

@@ -15,7 +15,9 @@ local LINKS = { ["flyology.request_in"] = frametype.REQUEST, ["flyology.response
 
 local function field_of(field)
   if CONSTRUCTORS[field.type] then return ProtoField[CONSTRUCTORS[field.type]](field.name, field.title) end
-  if LINKS[field.name] then return ProtoField.framenum(field.name, field.title, base.NONE, LINKS[field.name]) end
+  if LINKS[field.name] then
+    return ProtoField.framenum(field.name, field.title, base.NONE, LINKS[field.name])
+  end
   return ProtoField[field.type](field.name, field.title, base.DEC, T.NAMES[field.names])
 end
 
@@ -25,14 +27,17 @@ for _, field in ipairs(T.FIELDS) do
   protocols.fields[protocol][name] = field_of(field)
   table.insert(listed[protocol], protocols.fields[protocol][name])
 end
-for protocol, fields in pairs(listed) do protocols[protocol].fields = fields end
+for protocol, fields in pairs(listed) do
+  protocols[protocol].fields = fields
+end
 
 local GROUPS = { frame = "MALFORMED", payload = "MALFORMED", sequence = "SEQUENCE", capture = "SEQUENCE" }
 local experts = {}
 for index, rule in ipairs(T.RULES) do
   local group = expert.group[GROUPS[rule.id:match("^%w+")] or "PROTOCOL"]
   local severity = rule.severity == codec.Severity.error and expert.severity.ERROR or expert.severity.WARN
-  experts[index] = ProtoExpert.new("flyology.expert." .. rule.id, rule.id .. ": " .. rule.summary, group, severity)
+  experts[index] =
+    ProtoExpert.new("flyology.expert." .. rule.id, rule.id .. ": " .. rule.summary, group, severity)
   protocols.experts[rule.id] = experts[index]
 end
 protocols.flyology.experts = experts

@@ -10,7 +10,8 @@ local tagged = {}
 
 local COORDINATOR, AGENT = Sender.Coordinator, Sender.Agent
 local NO_ADDRESS = { [""] = true, NONE = true, ["0.0.0.0"] = true }
-local OPENING_EVENTS = { [EventType.Spawn] = true, [EventType.Spawn_Failed] = true, [EventType.Running] = true }
+local OPENING_EVENTS =
+  { [EventType.Spawn] = true, [EventType.Spawn_Failed] = true, [EventType.Running] = true }
 local notes, notes_before, by_authority, latest
 
 -- Followed `again`, requests still know their replies.
@@ -19,7 +20,7 @@ function tagged.reset(again)
   by_authority, latest = {}, { key = "" }
 end
 
--- For a record with no addresses. A new authority opens a channel, unless its frame carries on the latest one.
+-- With no addresses, a new authority opens a channel, unless its frame carries on the latest one.
 local function channel_by_authority(name, opens, sender, sequence)
   if name then
     if not by_authority[name] and (opens or latest.key == "" or sequence ~= (latest[sender] or 0) + 1) then
@@ -37,19 +38,22 @@ local recorders = {}
 local function recorder_of(address)
   if not recorders[address] then
     local recorder = (tonumber(address:match("^(%d+)%.")) or 0) - T.ORIGIN_PREFIX
-    recorders[address] = recorder >= 0 and (T.NAMES.Recorder[recorder] and recorder or Recorder.Unknown) or nil
+    recorders[address] = recorder >= 0 and (T.NAMES.Recorder[recorder] and recorder or Recorder.Unknown)
+      or nil
   end
   return recorders[address]
 end
 
--- The sender; then the key, origin and recorder, unless the tags name no channel. An event has no `frame_data`.
+-- The sender; then the key, origin and recorder, unless the tags name no channel. Events have no `frame_data`.
 local function read_tags(pinfo, frame_data)
   local origin, image, sender = tostring(pinfo.src), tostring(pinfo.dst), pinfo.p2p_dir
   if sender ~= COORDINATOR and sender ~= AGENT then
     local is_to_origin = recorder_of(image) and not recorder_of(origin)
     sender = frame_data and codec.sender_of(frame_data) or is_to_origin and AGENT or COORDINATOR
   end
-  if sender == AGENT then origin, image = image, origin end
+  if sender == AGENT then
+    origin, image = image, origin
+  end
   local key, recorder = origin .. " " .. image, recorder_of(origin)
   if not (recorder or recorder_of(image)) then -- between real addresses, only ports tell connections apart
     local near, far = pinfo.src_port, pinfo.dst_port
@@ -111,7 +115,9 @@ function tagged.dissect_frame(tvb, pinfo, root, is_new)
     if notes_before then note.response = (notes_before:get(number) or note).response end
   end
   local columns = columns_of(pinfo, root)
-  if columns then set_columns(pinfo, columns, T.PROTOCOL_COLUMNS[1], info.of_frame(note, frame), info.peers(note)) end
+  if columns then
+    set_columns(pinfo, columns, T.PROTOCOL_COLUMNS[1], info.of_frame(note, frame), info.peers(note))
+  end
   tree.frame(root, tvb, 0, note, frame)
 end
 

@@ -32,9 +32,7 @@ local function innermost(field)
 end
 
 -- How far `seq` lies after `origin`, across the wrap.
-local function distance(seq, origin)
-  return (seq - origin + 0x80000000) % WRAP - 0x80000000
-end
+local function distance(seq, origin) return (seq - origin + 0x80000000) % WRAP - 0x80000000 end
 
 local function ends_of(pinfo)
   return tostring(pinfo.src) .. " " .. pinfo.src_port, tostring(pinfo.dst) .. " " .. pinfo.dst_port
@@ -113,7 +111,7 @@ local function piece_length(data, at)
   return (junk:find(MAGIC, HEADER_LENGTH + 1, true) or #junk + 1) - 1
 end
 
--- Each piece that these bytes complete, with its offset in the segment: negative if it began in an earlier one.
+-- Each piece that these bytes complete, with its offset in the segment: negative if it began earlier.
 local function cut(side, new, segment_size)
   local data, pieces, at = side.pending .. new, {}, 1
   if side.skipped then at = find_header(side, data) end
@@ -140,7 +138,8 @@ local function follow(tvb, pinfo)
   local missing = tvb:reported_len() - #data
   local connection, side, peer = connection_of(pinfo, stream)
   tcp.lacked_numbers = not stream
-  local pieces = cut(side, stream and new_bytes(data, side, peer, missing) or guess_at_loss(data, side), #data)
+  local pieces =
+    cut(side, stream and new_bytes(data, side, peer, missing) or guess_at_loss(data, side), #data)
   if pieces[1] and not connection.origin then settle(connection, side, peer, pieces[1].data) end
   local number, key, origin = pinfo.number, connection.key, connection.origin
   for _, each in ipairs(origin and { peer, side } or {}) do
@@ -166,7 +165,9 @@ function tcp.dissect(tvb, pinfo, root, is_new)
   local lines = {}
   for index, piece in ipairs(pieces) do
     local frame, bytes, offset = codec.frame(piece.data), tvb, piece.offset
-    if offset < 0 then bytes, offset = ByteArray.new(piece.data, true):tvb("Reassembled Flyology frame"), 0 end
+    if offset < 0 then
+      bytes, offset = ByteArray.new(piece.data, true):tvb("Reassembled Flyology frame"), 0
+    end
     tree.frame(root, bytes, offset, piece.note, frame)
     lines[index] = info.of_frame(piece.note, frame)
   end

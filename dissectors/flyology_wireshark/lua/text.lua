@@ -9,7 +9,9 @@ local text = {}
 -- Big-endian, and exact up to four bytes.
 function text.unsigned(data, first, last)
   local value = 0
-  for at = first, last do value = value * 256 + byte(data, at) end
+  for at = first, last do
+    value = value * 256 + byte(data, at)
+  end
   return value
 end
 
@@ -20,7 +22,7 @@ function text.halves(data, first)
 end
 
 function text.decimal(high, low)
-  if high == 0 then return format("%d", low) end
+  if high == 0 and low < 0x80000000 then return format("%d", low) end -- %d has 32 bits on Windows
   local rest = high % 1000000 * 4294967296 + low
   local millions = floor(high / 1000000) * 4294967296 + floor(rest / 1000000)
   return format("%.0f%06d", millions, rest % 1000000)
@@ -35,9 +37,7 @@ function text.hex(bytes, template)
   return (bytes:gsub(".", function(each) return format(template, byte(each)) end))
 end
 
-local function hex_escapes(bytes)
-  return text.hex(bytes, "\\x%02x")
-end
+local function hex_escapes(bytes) return text.hex(bytes, "\\x%02x") end
 
 local SHORT_ESCAPES = { [9] = "\\t", [10] = "\\n", [13] = "\\r" }
 local LEAD_BITS, SMALLEST_CODES = { 0, 0xC0, 0xE0, 0xF0 }, { 0, 0x80, 0x800, 0x10000 } -- by size in UTF-8
@@ -45,7 +45,8 @@ local LEAD_BITS, SMALLEST_CODES = { 0, 0xC0, 0xE0, 0xF0 }, { 0, 0x80, 0x800, 0x1
 local function character(bytes, code)
   for _, range in ipairs(T.ESCAPED_RANGES) do
     if range[1] <= code and code <= range[2] then
-      return SHORT_ESCAPES[code] or format(code < 0x100 and "\\x%02x" or code < 0x10000 and "\\u%04x" or "\\U%08x", code)
+      return SHORT_ESCAPES[code]
+        or format(code < 0x100 and "\\x%02x" or code < 0x10000 and "\\u%04x" or "\\U%08x", code)
     end
   end
   return bytes
@@ -57,7 +58,9 @@ local function escaped_run(run)
   local size = lead < 0x80 and 1 or lead >= 0xF0 and 4 or lead >= 0xE0 and 3 or lead >= 0xC0 and 2
   if not size or size > #run then return hex_escapes(run) end
   local code = lead - LEAD_BITS[size]
-  for at = 2, size do code = code * 64 + byte(run, at) - 0x80 end
+  for at = 2, size do
+    code = code * 64 + byte(run, at) - 0x80
+  end
   if code < SMALLEST_CODES[size] or code > 0x10FFFF or (0xD800 <= code and code <= 0xDFFF) then
     return hex_escapes(run)
   end
@@ -65,15 +68,13 @@ local function escaped_run(run)
 end
 
 -- As field_text in Python.
-function text.safe(data)
-  return (data:gsub("[^ -~][\128-\191]*", escaped_run))
-end
+function text.safe(data) return (data:gsub("[^ -~][\128-\191]*", escaped_run)) end
 
 function text.quoted(data)
   return '"' .. text.safe(data:sub(1, T.INFO_TEXT_BYTES)) .. (#data > T.INFO_TEXT_BYTES and '"...' or '"')
 end
 
--- The texts of an authority, by its 24 bytes. Few are in use at a time, so the garbage collector may drop them.
+-- An authority's texts, by its 24 bytes. Few are in use at a time, so the garbage collector may drop them.
 text.authorities = setmetatable({}, {
   __mode = "v",
   __index = function(cache, name)

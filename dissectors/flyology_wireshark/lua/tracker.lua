@@ -3,7 +3,8 @@
 
 local use = ...
 local T, codec, text, Channel = use("tables"), use("codec"), use("text"), use("channel")
-local Kind, Sender, State, Phase, EventType = codec.Kind, codec.Sender, codec.State, codec.Phase, codec.EventType
+local Kind, Sender, State, Phase, EventType =
+  codec.Kind, codec.Sender, codec.State, codec.Phase, codec.EventType
 local COMPLETED, ROLLBACK, NONE = Phase.Completed, Phase.Rollback_Required, {}
 local POSITIONS, HELLO, AGENT = T.POSITIONS, Kind.Hello, Sender.Agent
 
@@ -29,9 +30,7 @@ local function begin(key, recorder, name, spawned)
   return lanes[key]
 end
 
-local function state_of(lane)
-  return lane.channel:position().state
-end
+local function state_of(lane) return lane.channel:position().state end
 
 local function is_replaced_by_hello(lane, name)
   local own, state = lane.channel.name, state_of(lane)
@@ -82,7 +81,9 @@ local function finish(lane, sender, event)
   elseif successor and is_unclean and not lane.gone then
     successor.outcome = ROLLBACK
   end
-  if by_itself and not (lane.gone or lane.outcome or T.DONE[position.state] or T.TERMINAL[position.phase]) then
+  if
+    by_itself and not (lane.gone or lane.outcome or T.DONE[position.state] or T.TERMINAL[position.phase])
+  then
     lane.outcome = T.PHASE_AFTER_FAILURE[position.phase]
   end
   lane.gone = true
@@ -121,7 +122,9 @@ end
 local function note_of_reply(number, time, lane, kind)
   local answers, latest, earlier = T.ANSWERS[kind] or NONE, lane.latest, lane.earlier
   local request = latest and answers[latest.kind] and latest or earlier and answers[earlier.kind] and earlier
-  if not request or (kind == Kind.Failure_Message and T.IDLE[state_of(lane)]) then return { sender = AGENT } end
+  if not request or (kind == Kind.Failure_Message and T.IDLE[state_of(lane)]) then
+    return { sender = AGENT }
+  end
   request.response = request.response or number
   if request.keep_in then request.keep_in[request.number] = request end -- see notes.lua
   return { sender = AGENT, request = request.number, wait = time - request.time, label = false, phase = false }
@@ -131,19 +134,25 @@ function tracker.opens_channel(frame)
   return frame.kind == Kind.Hello and frame.sequence_low == 1 and frame.sequence_high == 0
 end
 
+-- `false` only reserves room in a note, which spares Lua growing it.
+--
 -- These give a record's note: its `sender` and `label`, and any `phase`, `breach`, `response`, `request` and
 -- `wait`. `key` stands for the channel, and `origin` for its coordinator.
 
 function tracker.frame(number, time, frame, sender, key, origin, recorder)
   local lane, kind = lanes[key], frame.kind
   local hello = kind == HELLO and sender ~= AGENT and tracker.opens_channel(frame) and frame.name or nil
-  if not lane or (hello and is_replaced_by_hello(lane, hello)) then lane = begin(key, recorder, hello, false) end
+  if not lane or (hello and is_replaced_by_hello(lane, hello)) then
+    lane = begin(key, recorder, hello, false)
+  end
   local note
   if kind and sender == AGENT then
     note = note_of_reply(number, time, lane, kind)
   else
     note = { sender = sender, number = number, time = time, kind = kind, label = false, phase = false }
-    if kind then lane.earlier, lane.latest = lane.latest, note end
+    if kind then
+      lane.earlier, lane.latest = lane.latest, note
+    end
   end
   return complete(note, origin, lane, lane.channel:frame(sender, frame))
 end
@@ -155,7 +164,9 @@ function tracker.event(event, sender, key, origin, recorder)
     return note
   elseif event_type == EventType.Spawn or event_type == EventType.Spawn_Failed then
     local lane = begin(key, recorder, event.authority, true)
-    if event_type == EventType.Spawn_Failed then lane.outcome, lane.gone = Phase.Failed, true end
+    if event_type == EventType.Spawn_Failed then
+      lane.outcome, lane.gone = Phase.Failed, true
+    end
     return complete(note, origin, lane)
   end
   local lane = lanes[key] or begin(key, recorder, nil, false)

@@ -3,7 +3,8 @@
 local use = ...
 local T, codec, text = use("tables"), use("codec"), use("text")
 local protocols = use("protocols")
-local F, EVENT_FIELDS, HEADER_LENGTH = protocols.fields.flyology, protocols.fields.flyology_event, T.HEADER.size
+local F, EVENT_FIELDS, HEADER_LENGTH =
+  protocols.fields.flyology, protocols.fields.flyology_event, T.HEADER.size
 local floor = math.floor
 
 local tree = {}
@@ -30,7 +31,9 @@ local function add_bytes(branch, field, tvb, offset, size)
 end
 
 local function add_text(branch, field, tvb, offset, value)
-  if is_visible or referenced(branch, field) then add(branch, field, range(tvb, offset, #value), text.safe(value)) end
+  if is_visible or referenced(branch, field) then
+    add(branch, field, range(tvb, offset, #value), text.safe(value))
+  end
 end
 
 local function add_generated(branch, field, value)
