@@ -83,7 +83,7 @@ class OwnAgentHost(PosixHost):
 
 
 class _OwnProcess(PosixProcess):
-    """As in the model, the coordinator acts on the last frame before it sees the exit, however busy we are."""
+    """As in the model, the coordinator acts on the last frame before it sees the exit, even under load."""
 
     _finalizing: Fiber[None] | None = None
 
