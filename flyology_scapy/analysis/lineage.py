@@ -5,7 +5,15 @@ from flyology_scapy.analysis.attempt import Attempt, Rollback
 from flyology_scapy.analysis.channel import Breach
 from flyology_scapy.analysis.image import Image
 from flyology_scapy.analysis.results import Finding, Place, Transaction
-from flyology_scapy.analysis.verdict import Verdict, death_of_active, how_it_ended, is_prompt, only, refused
+from flyology_scapy.analysis.verdict import (
+    Verdict,
+    death_of_active,
+    how_it_ended,
+    is_prompt,
+    only,
+    refused,
+    send_may_have_failed,
+)
 from flyology_scapy.capture.events import Exit, Operation, Return, authority_of
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.conversation import DONE, State
@@ -180,6 +188,8 @@ class Lineage:
             if attempt.rollback is Rollback.Yes:  # so that was a shutdown, and this is a new life
                 self.retained = False
             attempt.rollback = Rollback.No
+        if attempt.rollback is Rollback.Maybe and _was_cancelled_by_the_operator(image):
+            attempt.rollback = Rollback.No
         self.saw_handoffs |= image.handed_listener
         for each in filter(None, (image, previous)):
             each.excuse_losses(self.saw_handoffs)
@@ -311,11 +321,19 @@ def _left_cleanly(image: Image, alone: bool) -> bool:
     return alone or image.closed is not None
 
 
+def _was_cancelled_by_the_operator(image: Image) -> bool:
+    """A rollback is one operation with no token: it cancels only a canary that has not become ready."""
+    cancel, started = image.sent.get(Kind.Cancel_Message), image.sent.get(Kind.Start_Canary_Message)
+    return cancel is not None and started is None and not image.has_hole
+
+
 def _poisoned_its_slot(image: Image) -> bool:
     """The coordinator met a bad frame or the end of the stream, or may have, inside an operation."""
     if image.died_in_operation or any(
         refusal.poisons for refusal in (image.refusal, image.unready) if refusal
     ):
+        return True
+    if image.state in (State.Prepared, State.Canary) and send_may_have_failed(image):
         return True
     if image.died and image.failure and image.drains and image.last_reply < image.drains[-1] < image.died:
         return not (image.unread_at_drain or image.lingers)  # its last words were read, so this met the end

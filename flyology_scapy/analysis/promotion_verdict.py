@@ -161,7 +161,7 @@ class PromotionJudge:
                 cause = f"{_PREVIOUS} did not finish before the coordinator's deadline"
                 return verdict._replace(phases=_ROLLBACK, cause=cause, culprit=previous)
             was_slow = is_prompt(previous.drains[0], previous.closed) is False
-            if was_slow and is_prompt(previous.closed, image.gone):
+            if (was_slow or self.continued) and is_prompt(previous.closed, image.gone):
                 cause = f"both images were let go: {_PREVIOUS} drained too late, or the coordinator ended"
                 return verdict._replace(phases=_EITHER, cause=cause, culprit=previous)
         if self._drain_met_a_stale_reply():

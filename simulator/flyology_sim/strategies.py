@@ -92,7 +92,8 @@ def conversations(draw: st.DrawFn) -> list[Frame]:
     `sender_of(frame.kind)` says whose each is. Every prefix is a conversation too.
     """
     authority, provision = draw(authorities()), draw(provisions())
-    state, sent, conversation = State.Spawned, dict.fromkeys(Sender, 0), []
+    state, sent = State.Spawned, dict.fromkeys(Sender, 0)
+    conversation: list[Frame] = []
     while rows := [row for row in TABLE.values() if row.state is state]:
         # An agent may give up almost anywhere, which would leave few conversations long.
         healthy = [row for row in rows if row.kind is not Kind.Failure_Message]

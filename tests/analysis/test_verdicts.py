@@ -107,7 +107,7 @@ STUCK = f"{SECOND}; {PROMOTE}; on 1; Drain; wait 1; on 2; crash; wait 1; close; 
         (f"{STUCK}; {PROMOTE}; on 1; Drain; wait 1; Drained; exit 0; close", "Rollback_Required Completed"),
         (f"{STUCK}; {PROMOTE}; on 1; Drain; wait 1; Drain; wait 1; close; kill", "Rollback_Required " * 2),
         # A command that is sent to an image just dead leaves no record.
-        (f"{SECOND}; {CANARY}; crash; close; spawn 3; kill", "Failed|Rollback_Required Cancelled|Failed"),
+        (f"{SECOND}; {CANARY}; crash; close; spawn 3; kill", "Failed|Rollback_Required Failed"),
         (f"{SECOND}; {CANARY}; crash; wait 0.1; close", "Failed"),
         (f"{SECOND}; {CANARY}; Promote poke=7:1; hangup; close; exit 1", "Canary|Failed|Rollback_Required"),
         # Frames that come twice, or not at all.
