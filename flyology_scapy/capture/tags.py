@@ -44,7 +44,7 @@ def tagged_records(packets: Packets) -> tuple[Batch, Mask]:
     tagged = _as_we_write(packets)
     if len(others := np.flatnonzero(~tagged.is_ours)):
         for column, values in zip(tagged, _in_any_order(packets.take(others)), strict=True):
-            column[others] = values  # type: ignore[index]
+            column[others] = values
     is_ours, is_event, tags_length, source, destination, sender = tagged
     from_agent = sender == Sender.Agent
     origin, image = np.where(from_agent, destination, source), np.where(from_agent, source, destination)
