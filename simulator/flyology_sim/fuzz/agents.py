@@ -63,12 +63,14 @@ class AgentTarget(NamedTuple):
 
     def plan(self, seed: int, numbers: range, steering: Steering, random: Random) -> Iterator[Case]:
         entries = _systematic(self.provision, seed)
+        roles = sorted({self.provision.role, *(case.provision.role for case in steering.settings)})
         for number in numbers:
             values = (
                 random.choice(steering.settings)
                 if steering.settings and random.random() < 0.8
                 else self._plain
             )
+            values = replace(values, provision=values.provision._replace(role=random.choice(roles)))
             if number >= len(entries):
                 yield self._invent(values, steering, random)
             else:

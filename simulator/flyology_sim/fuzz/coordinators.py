@@ -78,7 +78,8 @@ class CoordinatorTarget(NamedTuple):
     def remark(self) -> str:
         silent = not any(point.fails for point in self.points)
         return (
-            "the command exits alike when an upgrade fails, so only the wire shows what it accepts" * silent
+            "its exit status does not tell a failed upgrade from a good one, so only the wire is judged"
+            * silent
         )
 
     def cells(self) -> frozenset[Cell]:
@@ -113,11 +114,7 @@ class CoordinatorTarget(NamedTuple):
         verdict = Verdict(*self._judge(case, point, healthy, ran))
         reached = point is None or ran.stand_ins.departed is not None
         cells = self._cells_of(case) if reached else []
-        oddities = [name for _, name in cells if point is None or name != point.kind.name]
-        traits = {
-            "wrong kind" if name in Kind.__members__ and name != "Failure_Message" else name
-            for name in oddities
-        }
+        traits = {_cause(name, point) for _, name in cells} - {""}
         # What it sends wrongly is the same fault whatever the stand-in did.
         detail = verdict.message.partition(":")[0] if verdict.judgement is Judgement.WRONG_REPLY else ""
         symptom = f"{verdict.judgement}/{detail}"
@@ -126,7 +123,7 @@ class CoordinatorTarget(NamedTuple):
             tuple((*cell, verdict.judgement.value) for cell in cells),
             symptom=f"{symptom}/{min(traits, default='')}",
             family=symptom,
-            traits=frozenset([detail] if detail else traits - {"healthy"}),
+            traits=frozenset([detail] if detail else traits),
             slowest_s=ran.slowest_s,
             timed_out=ran.exit is None,
             journal=ran.stand_ins.journal,
@@ -156,7 +153,13 @@ class CoordinatorTarget(NamedTuple):
             return judgement, f"exited with {how.code} after {what}"
         shows = point and point.fails and (not outlived or point.kind is Kind.Drained_Message)
         if invalid and shows and not how.code:
-            return Judgement.WRONG_EXIT, f"exited with 0, as after a good upgrade, after {what}"
+            lied = (
+                isinstance(case.moves[0], Say)
+                and case.moves[0].kind is not Kind.Failure_Message
+                and not outlived
+            )
+            judgement = Judgement.ACCEPTED_INVALID if lied else Judgement.WRONG_EXIT
+            return judgement, f"exited with 0, as after a good upgrade, after {what}"
         return Judgement.CONFORMS, ""
 
     def shrink(self, case: Misreply, still_fails: Callable[[Misreply], bool]) -> None:
@@ -264,6 +267,17 @@ def _points(journal: Journal, situation: str | None) -> Iterator[Point]:
             place = Misreply(image, len(said) + 1, situation=situation)
             yield Point(place, position.state, frame.kind, said[-1] if said else None)
             said.append(frame.kind)
+
+
+def _cause(stimulus: str, point: Point | None) -> str:
+    """Stimuli that one missing test would let through count as one."""
+    if point is None or stimulus == point.kind.name:
+        return "" if point or stimulus == "healthy" else stimulus
+    if stimulus.startswith(("end of", "unfinished")):
+        return "end"
+    if stimulus.startswith("bad ") and stimulus.removeprefix("bad ") not in HEADER.by_name:
+        return f"bad payload of {point.kind.name}"
+    return "wrong kind" if stimulus in Kind.__members__ and stimulus != "Failure_Message" else stimulus
 
 
 def _is_legal(moves: Moves, kind: Kind) -> bool:

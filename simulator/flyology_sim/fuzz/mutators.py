@@ -21,6 +21,8 @@ from flyology_scapy.protocol.wire import (
     Field,
     Kind,
     Role,
+    Sender,
+    sender_of,
 )
 from flyology_sim.conform.cases import AUTHORITY
 from flyology_sim.fuzz.moves import Case, End, Flaw, Hand, Move, Rest, Say
@@ -201,6 +203,10 @@ def _valued(index: int, provision: Provision, moves: Moves) -> Case:
 def _odd_lives(provision: Provision) -> Iterator[tuple[bool, Case | Moves]]:
     roles = [provision._replace(role=role) for role in Role]
     yield from ((True, Case(AUTHORITY, other, life)) for other, life in product(roles, LIVES))
+    commands = [Say(kind) for kind in Kind if sender_of(kind) is Sender.Coordinator]
+    for other, stage, command in product(roles, (PREPARED, CANARY, ACTIVE), commands):
+        if other != provision and (moves := (*path_to(stage), command)) not in LIVES:
+            yield False, Case(AUTHORITY, other, moves)
     for index, life in product(range(len(VALUES)), MAIN_LIVES):
         yield True, _valued(index, provision, life)
     for index, (value, life) in enumerate(zip(VALUES, cycle(MAIN_LIVES), strict=False)):
