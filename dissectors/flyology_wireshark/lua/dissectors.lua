@@ -17,10 +17,10 @@ end
 function flyology.init() reset(false) end
 
 -- Whether this packet has yet to be followed. The first pass of `tshark -2` hides TCP's sequence numbers, so
--- then the second follows everything again.
+-- then the second follows everything again. Likewise if another plugin made the first look final.
 local function is_new(pinfo)
   if is_following_again or not pinfo.visited then return true end
-  if tcp.lacked_numbers then reset(true) end
+  if tcp.lacked_numbers or tagged.drops_notes then reset(true) end
   return is_following_again
 end
 

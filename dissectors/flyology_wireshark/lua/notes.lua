@@ -12,29 +12,33 @@ local BLOCK_PACKETS = 128
 local Notes = {}
 Notes.__index = Notes
 
+-- Beside the lines are the findings, and the replies that came after their request's block was closed.
 function Notes.new()
-  return setmetatable({ open = {}, lines = ByteArray.new(), places = {}, rare = {} }, Notes)
+  local notes = { open = {}, lines = ByteArray.new(), starts = {}, ends = {}, breaches = {}, responses = {} }
+  return setmetatable(notes, Notes)
 end
 
--- A note with a finding is kept whole, and so is a command that is answered after its block was closed.
 local function close_block(self)
-  local lines = {}
+  local lines, count = {}, 0
   for number, note in pairs(self.open) do
-    note.keep_in, self.rare[number] = self.rare, note.breach and note
-    local head = format("%d %d %d %s", number, note.sender, note.phase or -1, note.label.line)
-    lines[#lines + 1] = note.request and format("%s <%d %.9f", head, note.request, note.wait)
-      or note.response and format("%s >%d", head, note.response)
-      or head
+    local sender, phase, label = note.sender, note.phase or -1, note.label.line
+    count = count + 1
+    if note.request then
+      lines[count] = format("%d %d %d %s <%d %.9f", number, sender, phase, label, note.request, note.wait)
+    else
+      lines[count] = format("%d %d %d %s >%d", number, sender, phase, label, note.response or 0)
+    end
+    if note.kind then note.late_responses = self.responses end
+    if note.breach then self.breaches[number] = note.breach end
   end
-  local block = table.concat(lines, "\n")
-  self.places[self.block] = format("%.0f %d", self.lines:len(), #block)
-  self.lines:append(ByteArray.new(block, true))
-  self.open = {}
+  self.starts[self.block] = self.lines:len()
+  self.lines:append(ByteArray.new(table.concat(lines, "\n"), true))
+  self.ends[self.block], self.open = self.lines:len(), {}
 end
 
 local function read_block(self, block)
-  local notes, start, size = {}, self.places[block]:match("(%d+) (%d+)")
-  for line in self.lines:raw(tonumber(start), tonumber(size)):gmatch("[^\n]+") do
+  local notes, start = {}, self.starts[block]
+  for line in self.lines:raw(start, self.ends[block] - start):gmatch("[^\n]+") do
     local number, sender, phase, channel, coordinator, candidate = line:match(("(%S+) ?"):rep(6))
     local request, wait = line:match("<(%d+) (%S+)")
     notes[tonumber(number)] = {
@@ -43,7 +47,7 @@ local function read_block(self, block)
       label = text.label(tonumber(channel), coordinator, candidate),
       request = request and tonumber(request),
       wait = wait and tonumber(wait),
-      response = tonumber(line:match(">(%d+)") or ""),
+      response = tonumber(line:match(">([1-9]%d*)") or ""),
     }
   end
   return notes
@@ -59,11 +63,15 @@ end
 
 function Notes:get(number)
   local block = floor(number / BLOCK_PACKETS)
-  if not self.places[block] then return self.open[number] end
+  if not self.starts[block] then return self.open[number] end
   if self.block_read ~= block then
     self.block_read, self.read = block, read_block(self, block)
   end
-  return self.rare[number] or self.read[number]
+  local note = self.read[number]
+  if note then
+    note.breach, note.response = self.breaches[number], note.response or self.responses[number]
+  end
+  return note
 end
 
 return Notes

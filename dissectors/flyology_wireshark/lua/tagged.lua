@@ -12,12 +12,13 @@ local COORDINATOR, AGENT = Sender.Coordinator, Sender.Agent
 local NO_ADDRESS = { [""] = true, NONE = true, ["0.0.0.0"] = true }
 local OPENING_EVENTS =
   { [EventType.Spawn] = true, [EventType.Spawn_Failed] = true, [EventType.Running] = true }
-local notes, notes_before, by_authority, latest
+local notes, notes_before, by_authority, latest, has_columns
 
 -- Followed `again`, requests still know their replies.
 function tagged.reset(again)
   notes_before, notes = again and notes, Notes.new()
   by_authority, latest = {}, { key = "" }
+  has_columns, tagged.drops_notes = nil, false
 end
 
 -- With no addresses, a new authority opens a channel, unless its frame carries on the latest one.
@@ -63,15 +64,22 @@ local function read_tags(pinfo, frame_data)
   return sender, key, origin, recorder or Recorder.Unknown
 end
 
--- Nil where a tree is printed and columns are not: with no such column, Wireshark gives its name as its text.
-local function columns_of(pinfo, root)
-  local columns = pinfo.cols
-  if not (root.visible and tostring(columns.info) == "(info)") then return columns end
+-- The first packet shows how tshark was run. Printing trees in one pass, it never comes back for a note; and
+-- where it prints no columns, it gives a column's name as its text.
+local function learn_output(pinfo, root)
+  local is_printing_once = root.visible and not pinfo.visited and not gui_enabled()
+  tagged.drops_notes = is_printing_once
+  has_columns = not (is_printing_once and tostring(pinfo.cols.info) == "(info)")
 end
 
-local function set_columns(pinfo, columns, protocol, line, source, destination)
+local function keep(number, note, pinfo, root)
+  if has_columns == nil then learn_output(pinfo, root) end
+  return tagged.drops_notes and note or notes:put(number, note)
+end
+
+local function set_columns(pinfo, protocol, line, source, destination)
   -- Wireshark would fill two of them from the addresses. Its flow graph has copies of its own.
-  local none = pinfo.dl_src
+  local columns, none = pinfo.cols, pinfo.dl_src
   pinfo.src, pinfo.dst = none, none
   columns.protocol, columns.info, columns.src, columns.dst = protocol, line, source, destination
 end
@@ -85,11 +93,10 @@ local function dissect_event(tvb, pinfo, root, is_new, data, frame_data)
       local name = OPENING_EVENTS[data:byte(2) or 0] and codec.name_in_event(data)
       key, origin, recorder = channel_by_authority(name, true, sender, 0)
     end
-    note = notes:put(number, tracker.event(event, sender, key, origin, recorder))
+    note = keep(number, tracker.event(event, sender, key, origin, recorder), pinfo, root)
   end
-  local columns = columns_of(pinfo, root)
-  if columns then
-    set_columns(pinfo, columns, T.PROTOCOL_COLUMNS[2], info.of_event(note, event), info.peers(note, event))
+  if has_columns then
+    set_columns(pinfo, T.PROTOCOL_COLUMNS[2], info.of_event(note, event), info.peers(note, event))
   end
   tree.event(root, tvb, #data, note, event)
 end
@@ -111,12 +118,12 @@ function tagged.dissect_frame(tvb, pinfo, root, is_new)
       local opens = tracker.opens_channel(frame)
       key, origin, recorder = channel_by_authority(frame.name, opens, sender, frame.sequence_low)
     end
-    note = notes:put(number, tracker.frame(number, pinfo.rel_ts, frame, sender, key, origin, recorder))
+    note =
+      keep(number, tracker.frame(number, pinfo.rel_ts, frame, sender, key, origin, recorder), pinfo, root)
     if notes_before then note.response = (notes_before:get(number) or note).response end
   end
-  local columns = columns_of(pinfo, root)
-  if columns then
-    set_columns(pinfo, columns, T.PROTOCOL_COLUMNS[1], info.of_frame(note, frame), info.peers(note))
+  if has_columns then
+    set_columns(pinfo, T.PROTOCOL_COLUMNS[1], info.of_frame(note, frame), info.peers(note))
   end
   tree.frame(root, tvb, 0, note, frame)
 end

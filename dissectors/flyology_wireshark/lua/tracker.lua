@@ -126,7 +126,7 @@ local function note_of_reply(number, time, lane, kind)
     return { sender = AGENT }
   end
   request.response = request.response or number
-  if request.keep_in then request.keep_in[request.number] = request end -- see notes.lua
+  if request.late_responses then request.late_responses[request.number] = request.response end
   return { sender = AGENT, request = request.number, wait = time - request.time, label = false, phase = false }
 end
 
