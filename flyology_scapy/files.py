@@ -43,6 +43,15 @@ def replacing(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[BinaryI
         raise FlysharkError(f"{os.fspath(path)}: cannot write: {error.strerror or error}") from error
 
 
+def write_executable(path: StrPath, script: str, inputs: Iterable[StrPath] = ()) -> None:
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+        raise FlysharkError(f"{os.fspath(path)}: the wrapper needs a file of its own")
+    with replacing(path, inputs) as file:
+        file.write(os.fsencode(script))
+        mode = os.fstat(file.fileno()).st_mode
+        os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2)
+
+
 @contextmanager
 def _draft_of(target: str) -> Iterator[BinaryIO]:
     name = os.path.join(os.path.dirname(target), f".flyshark-{os.urandom(6).hex()}.part")

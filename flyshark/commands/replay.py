@@ -120,6 +120,11 @@ def _print(lines: Iterable[str], to_stderr: bool) -> None:
         click.echo("\n".join(block), err=to_stderr)
 
 
+def _refuse_sharing(one: str | None, other: str | None) -> None:
+    if one and other and os.path.realpath(one) == os.path.realpath(other):
+        raise FlysharkError(f"{one}: each output needs a file of its own")
+
+
 def _modelled(
     files: tuple[str, ...],
     upgrade: int | None,
@@ -127,8 +132,7 @@ def _modelled(
     output: str | None = None,
     scenario: str | None = None,
 ) -> int:
-    if output is not None and scenario is not None and os.path.realpath(output) == os.path.realpath(scenario):
-        raise FlysharkError(f"{output}: the capture and the scenario each need a file of their own")
+    _refuse_sharing(output, scenario)
     for path in filter(None, (output, scenario)):
         refuse_overwriting(path, files)
     with counting("Replaying") as progress:
@@ -197,6 +201,7 @@ def _as_agent(
     arguments = ["replay", "--as-agent", *map(os.path.abspath, files), f"--speed={speed}"]
     arguments += [f"--upgrade={upgrade}"] * bool(upgrade)
     if wrapper is not None:
+        _refuse_sharing(wrapper, output)
         recorded_image(files, upgrade or 1, is_exact=bool(upgrade))
         write_stand_in(wrapper, files, arguments + (["-w", os.path.abspath(output)] if output else []))
         return 0

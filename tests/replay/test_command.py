@@ -152,7 +152,9 @@ def test_ctrl_c_ends_the_agent_and_keeps_the_recording(tmp_path):
     assert flyology_scapy.check(tmp_path / "live").totals.frames == 1
 
 
-@pytest.mark.parametrize("run", ["promoted_raises_rollback", "candidate_crashes_mid_operation"])
+@pytest.mark.parametrize(
+    "run", ["promoted_raises_rollback", "candidate_crashes_mid_operation", "active_dies"]
+)
 def test_the_two_sides_of_a_capture_agree(tmp_path, run):
     assert replay_at_agent(real(run), agent=[stand_in(tmp_path, run)]).ok
 

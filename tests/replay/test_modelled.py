@@ -8,11 +8,11 @@ from flyology_scapy.analysis.check import check_records
 from flyology_scapy.capture.events import Exit, Hole, Task, decode_event, encode_event
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.protocol.frame import decode
-from flyology_scapy.protocol.policy import TERMINAL
+from flyology_scapy.protocol.policy import TERMINAL, Phase
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.explore.deployments import deployment
-from flyology_sim.images import Image
+from flyology_sim.images import Image, KillFault
 from flyology_sim.replay import replay, replay_records, scenario_of
 from flyology_sim.scenarios.expectations import expectation_count, unmet_expectations
 from flyology_sim.scenarios.files import bundled_names, load_scenario, parse_scenario, scenario_text
@@ -100,6 +100,16 @@ def test_a_capture_may_begin_and_end_anywhere(run):
     for cut in range(1, len(records)):
         assert parted_at(records[cut:]) is None, cut
         assert parted_at(records[:cut]) is None, cut
+
+
+def test_a_death_during_a_promotion_and_an_exit_logged_late():
+    killed = Image("v2", faults=(KillFault(Kind.Acknowledgment, occurrence=2),))
+    run = simulate(Scenario((Step("start_initial"), Step("start_initial", image="v2")), (killed,)))
+    outcome = replay_records(recorders.by_strace(run.records())).outcomes()[1]
+    assert outcome.possible_phases == (run.steps[1].snapshot.phase,) == (Phase.Rollback_Required,)
+    records = real("upgrade_promote")
+    records[28], records[29] = records[29], records[28]
+    assert replay_records(records).outcomes()[1].possible_phases == (Phase.Completed,)
 
 
 def test_coordinators_are_followed_apart():

@@ -13,7 +13,7 @@ from flyology_scapy.capture.exported_pdu import FILE_HEADER
 from flyology_scapy.capture.tap import wrapped
 from flyology_scapy.capture.tap.fault_flags import parse_fault
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.files import StrPath, write_executable
 
 _MAXIMUM_VARIABLE_BYTES = 130_000  # Linux refuses to exec with one over 128 KiB
 _START = f"import sys; sys.path.append(sys.argv[1]); from {wrapped.__name__} import main; main()"
@@ -43,7 +43,7 @@ def write_wrapper(path: StrPath, capture: StrPath, agent: Sequence[str], faults:
         raise FlysharkError(f"{agent[0]}: no such executable")
     capture = os.path.abspath(capture)
     _check_capture(capture)
-    if os.path.realpath(path) == os.path.realpath(capture) or path == "-" or _is_special(path):
+    if os.path.realpath(path) == os.path.realpath(capture):
         raise FlysharkError(f"{os.fspath(path)}: the wrapper needs a file of its own")
     argv = [os.path.abspath(word) if os.path.isfile(word) else word for word in (program, *agent[1:])]
     library = Path(wrapped.__file__).parents[wrapped.__name__.count(".")]
@@ -56,14 +56,7 @@ def write_wrapper(path: StrPath, capture: StrPath, agent: Sequence[str], faults:
         variable=wrapped.INHERITED_VARIABLE,
         limit=_MAXIMUM_VARIABLE_BYTES,
     )
-    with replacing(path, inputs=[word for word in argv if os.path.isfile(word)]) as file:
-        file.write(os.fsencode(script))
-        mode = os.fstat(file.fileno()).st_mode
-        os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2)
-
-
-def _is_special(path: StrPath) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
+    write_executable(path, script, inputs=[word for word in argv if os.path.isfile(word)])
 
 
 def _check_capture(capture: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from flyology_scapy.capture.events import Close, Descriptor, Event, Exit, Killer, Spawn
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.files import StrPath, write_executable
 from flyology_scapy.protocol.frame import Frame, encode
 from flyology_scapy.protocol.payloads import Provision, decode_payload, encode_payload
 from flyology_scapy.protocol.wire import Kind, Sender
@@ -160,12 +160,7 @@ def end_as(how: Exit) -> int:
 
 def write_stand_in(path: StrPath, inputs: Sequence[StrPath], arguments: Sequence[str]) -> None:
     """An executable that a coordinator can start by its path, from any folder and with no environment."""
-    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
-        raise FlysharkError(f"{os.fspath(path)}: the wrapper needs a file of its own")
     command = shlex.join([sys.executable, "-P", "-m", "flyshark", *arguments])
-    with replacing(path, inputs) as file:
-        file.write(
-            os.fsencode(f'#!/bin/sh\n# Written by `flyshark replay --write-wrapper`.\nexec {command} "$@"\n')
-        )
-        mode = os.fstat(file.fileno()).st_mode
-        os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2)
+    write_executable(
+        path, f'#!/bin/sh\n# Written by `flyshark replay --as-agent`.\nexec {command} "$@"\n', inputs
+    )

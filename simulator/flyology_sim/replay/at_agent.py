@@ -1,8 +1,6 @@
 """Play the coordinator's side of a capture at a live agent. Every image is the user's command."""
 
-from collections.abc import Callable, Iterable, Sequence
-from heapq import merge
-from operator import attrgetter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from flyology_scapy.analysis.check import Reading
@@ -24,7 +22,7 @@ from flyology_sim.images import Image, Send, SendDescriptors, Shut
 from flyology_sim.kernel.core import NS_PER_S
 from flyology_sim.peers.script import PATIENCE_S, Player
 from flyology_sim.replay.live import FULL_SPEED, Difference, Pace, Row, moved, recorded_lives, rewritten
-from flyology_sim.replay.tracks import Packet, Track, frame_of
+from flyology_sim.replay.tracks import Life, Packet, Track, frame_of
 
 LONGEST_RECORDED_WAIT_S = 60.0  # twice the agent's default deadlines
 
@@ -89,6 +87,17 @@ class _LiveImage:
         elif type(item) is Close and not any(type(each.item) is Exit for each in self._track.packets):
             await self._expect_end(packet, self._end_over_tcp())
         self._previous_ns = packet.time_ns
+        is_done = self._recorded is not None and self._recorded.state in DONE
+        if packet is self._track.packets[-1] and (self._is_closed or self._has_failed or is_done):
+            self.dismiss()
+
+    def dismiss(self) -> None:
+        """The capture has no more of this image."""
+        if not self._is_closed:
+            self.allow_rest(self._track.packets[-1])
+        self._is_closed = True
+        self._player.close()
+        self._process.release()
 
     async def _send(self, packet: Packet, data: bytes) -> None:
         self._refuse_early(packet)
@@ -203,7 +212,8 @@ class _LiveImage:
                 raise self._differs(packet, how, live)
         elif not self._is_closed:
             self.allow_rest(packet)
-            if (live := self._process.poll()) and self._recorded and self._recorded.state in _AT_REST:
+            live, is_at_rest = self._process.poll(), self._recorded and self._recorded.state in _AT_REST
+            if live and is_at_rest and not (live.signal and how.killer is not Killer.Coordinator):
                 raise self._differs(packet, how, live)
         self._process.kill(Killer.Other if how.killer is Killer.Other and how.signal else Killer.Coordinator)
         await self._wait(packet, self._has_ended)
@@ -252,28 +262,30 @@ def _is_alike(recorded: bytes, live: bytes) -> bool:
 
 
 async def _play(
-    host: PosixHost, packets: Iterable[Packet], authority: Authority | None, pace: Pace, patience_s: float,
-    progress: Callable[[int], object],
+    host: PosixHost, lives: list[Life], authority: Authority | None, speed: float, patience_s: float,
+    progress: Callable[[int, int], object],
 ) -> Played:  # fmt: skip
-    listener, ids = host.listen(), None
+    """Coordinators take turns, so that few images live at once."""
+    listener, ids, pace = host.listen(), None, Pace(host.kernel, speed)
     images: dict[Track, _LiveImage] = {}
     races: list[Row] = []
-    difference = None
+    difference, done, total = None, 0, sum(len(life.packets) for life in lives)
     try:
-        for done, packet in enumerate(packets, 1):
-            track = packet.track
-            if packet.sender is Sender.Coordinator or (type(packet.item) is Exit and packet.item.signal):
-                await pace.wait_for(packet)
-            if type(packet.item) is Spawn and track.authority:
-                ids = ids or (track.authority, authority or track.authority)
-                process = await host.spawn(Image(), moved(track.authority, *ids))
-                images[track] = _LiveImage(host, process, listener, track, ids, patience_s, races)
-            elif track in images:
-                await images[track].play(packet)
-            pace.passed(packet)
-            progress(done)
-        for track, image in images.items():
-            image.allow_rest(track.packets[-1])
+        for life in lives:
+            for packet in life.packets:
+                track = packet.track
+                if packet.sender is Sender.Coordinator or (type(packet.item) is Exit and packet.item.signal):
+                    await pace.wait_for(packet)
+                if type(packet.item) is Spawn and track.authority:
+                    ids = ids or (track.authority, authority or track.authority)
+                    process = await host.spawn(Image(), moved(track.authority, *ids))
+                    images[track] = _LiveImage(host, process, listener, track, ids, patience_s, races)
+                elif track in images:
+                    await images[track].play(packet)
+                pace.passed(packet)
+                progress(done := done + 1, total)
+            for track in filter(images.__contains__, life.tracks):
+                images[track].dismiss()
     except _Differs as differs:
         difference = differs.difference
     return Played(difference, len(images), sum(i.matched for i in images.values()), races, host.journal, [])
@@ -298,13 +310,10 @@ def replay_at_agent(
     if output is not None:
         refuse_overwriting(output, [*paths, *argv])
     lives, names = recorded_lives(paths, upgrade, reading)
-    total = sum(len(life.packets) for life in lives)
-    packets = merge(*(life.packets for life in lives), key=attrgetter("order"))
     host = PosixHost(argv)
     try:
         with host:
-            pace = Pace(host.kernel, speed)
-            work = _play(host, packets, authority, pace, patience_s, lambda done: progress(done, total))
+            work = _play(host, lives, authority, speed, patience_s, progress)
             return host.clock.run(work)._replace(names=names)
     finally:
         if output is not None and host.journal.entries:

@@ -126,19 +126,28 @@ class Replay(NamedTuple):
         return [task for tasks in images.values() for task in tasks.values()]
 
     def outcomes(self) -> list[Outcome]:
-        """Each transaction's first terminal phase after an operation, else the phase it was left in."""
+        """Each transaction's first terminal phase that a snapshot could show, else the one it was left in."""
         outcomes: list[Outcome] = []
         for coordinator in self.coordinators:
+            decided = 0  # the end of the operation that gave the latest outcome
             for operation in filter(coordinator.has_passed, coordinator.operations):
                 authority, phase = operation.snapshot.authority, operation.snapshot.phase
                 phases = (Phase.Cancelled, Phase.Failed) if operation.is_uncertain else (phase,)
                 if image := operation.image:
                     is_assumed = not any(p.number for p in image.packets if p.at < operation.end)
                     outcomes.append(Outcome(authority, phases, image.number, is_assumed))
-                elif outcomes and outcomes[-1].authority == authority and phase is not Phase.Stable:
-                    is_open = outcomes[-1].possible_phases[0] not in TERMINAL
-                    outcomes[-1] = outcomes[-1]._replace(possible_phases=phases) if is_open else outcomes[-1]
+                    decided = operation.end
+                elif decided and outcomes[-1].authority == authority and phase is not Phase.Stable:
+                    if outcomes[-1].possible_phases[0] in TERMINAL and not _finds_dead(operation, decided):
+                        continue
+                    outcomes[-1], decided = outcomes[-1]._replace(possible_phases=phases), operation.end
         return outcomes
+
+
+def _finds_dead(operation: Inferred, since: int) -> bool:
+    """Does it find an image that had already exited by then, so that no snapshot could have missed it?"""
+    dead = (each.track for each in operation.incidents if each.cause is Cause.Death_Noticed)
+    return any(type(packet.item) is Exit and packet.at < since for track in dead for packet in track.packets)
 
 
 def replay_records(records: Iterable[Record], progress: Progress = lambda done, total: None) -> Replay:

@@ -216,7 +216,7 @@ class RecordedProcess:
         host.process = self
         if how is None and not host.life.is_fully_seen:
             return Exit(0)  # as the checker does, take the last reply for a clean exit
-        if end and self._is_gone(end):
+        if end and self._is_gone(end, is_awaited=True):
             host.passes(end)
             if how and how.signal:
                 host.happens(None)
@@ -224,7 +224,7 @@ class RecordedProcess:
         host.is_waiting = True
         return None
 
-    def _is_gone(self, end: Packet | None) -> bool:
+    def _is_gone(self, end: Packet | None, is_awaited: bool = False) -> bool:
         """Has the coordinator learnt of this end? A recorder may log it after the coordinator's reaction."""
         host = self._host
         if end is None:
@@ -236,7 +236,7 @@ class RecordedProcess:
             return host.choose(0, 0 if is_own_doing else 1) == 0
         if host.action is not self._close and host.action is not end:
             return False
-        if type(end.item) is Exit and end.item.signal and end.item.killer is Killer.Other:
+        if type(end.item) is Exit and (end.item.signal or is_awaited) and end.item.killer is Killer.Other:
             return host.choose(1, 0) == 1
         return host.choose(0, 2 if end.is_action else 1) == 1
 
