@@ -14,6 +14,7 @@ from flyology_scapy.text import printable
 from flyology_sim.conform.cases import DEFAULT_PROVISION
 from flyology_sim.conform.files import read_known_failures, write_captures
 from flyology_sim.conform.suite import MAXIMUM_JOBS, conform, select_cases
+from flyology_sim.peers.script import PATIENCE_S
 from flyshark.commands.agent_options import chosen_provision, provision_options, seconds
 from flyshark.views.conformance import as_json, as_junit, text_lines
 
@@ -53,8 +54,10 @@ def _progress() -> Iterator[Callable[[int, int], object]]:
 @click.option(
     "--timeout",
     type=seconds,
+    default=PATIENCE_S,
+    show_default=True,
     metavar="SECONDS",
-    help="The silence that is a hang. Default: 2, and more for an application seen to be slow.",
+    help="The silence that is a hang. Raise it for an application with slow hooks.",
 )
 @click.option("--jobs", type=click.IntRange(1, MAXIMUM_JOBS), metavar="N", help="Agents at a time.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every failure and note, not one of each kind.")
@@ -67,7 +70,7 @@ def command(
     json: bool,
     junit: str | None,
     folder: str,
-    timeout: float | None,
+    timeout: float,
     jobs: int | None,
     verbose: bool,
     agent: tuple[str, ...],

@@ -12,7 +12,6 @@ import click
 from flyology_scapy.text import counted, printable, wire_text
 from flyology_sim.conform.oracle import reply_name, summary
 from flyology_sim.conform.suite import STATUSES, Conformance, Result
-from flyology_sim.peers.script import PATIENCE_S
 from flyshark.views.real_run import last_lines
 
 JSON_VERSION = 1
@@ -74,8 +73,6 @@ def text_lines(report: Conformance, captures: Mapping[str, str], verbose: bool =
     yield from (f"now passes, though listed as known: {case_id}" for case_id in report.fixed)
     if any(_judgement(result) == "hang" for result in report.failures):
         yield "If the application is only slow, give it longer with --timeout."
-    elif report.stretched:
-        yield f"The agent is slow, so a hang was {report.patience_s:.1f} s of silence, not {PATIENCE_S:g}."
     totals = report.totals
     parts = ", ".join(f"{totals[status]} {name}" for status, name in STATUSES.items() if totals[status])
     line = f"{counted(len(report.results), 'case')} in {report.seconds:.1f} s: {parts}"

@@ -111,7 +111,7 @@ def test_our_agent_passes():
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_named(fault):
     case_id, said = PLANTED[fault]
-    timeout_s = 0.5 if said.startswith("hang") or fault == "omits-ready" else None
+    timeout_s = 0.5 if said.startswith("hang") or fault == "omits-ready" else 2
     report = conform(planted(fault), select=[case_id], timeout_s=timeout_s)
     (failure,) = (result for result in report.failures if result.case.id == case_id)
     assert f"{failure.examined.verdict.judgement}: {failure.message}".startswith(said)
@@ -123,19 +123,20 @@ def test_an_application_may_take_any_time_and_give_any_result(trait):
     assert problems(report, "note", "skipped") == {}
 
 
-def test_a_slow_application_is_no_hang_unless_the_timeout_says_so():
+def test_a_slow_application_is_a_hang_unless_the_timeout_allows_for_it():
+    report = conform(planted("slow-prepare"), select=["life/promote_and_drain"], timeout_s=10)
+    assert report.failures == []
     report = conform(planted("slow-prepare"), select=["Prepared/kind:Cancel_Message"])
-    assert (report.failures, report.stretched) == ([], True)
-    report = conform(planted("slow-prepare"), select=["Prepared/kind:Cancel_Message"], timeout_s=0.5)
     assert [result.message for result in report.failures] == [
         "sent no Capability_Ready after Expect_Capability"
     ]
 
 
-def test_after_a_readiness_failure_the_later_states_are_skipped():
+def test_failing_readiness_is_one_failure_and_the_later_states_are_skipped():
     report = conform([*OURS, "--never-ready", "--ready-timeout", "0.7"], select=["*/kind:Cancel_Message"])
-    assert report.failures == []
-    assert list(problems(report, "skipped")) == ["Canary/kind:Cancel_Message", "Active/kind:Cancel_Message"]
+    assert [result.case.id for result in report.failures] == ["life/promote_and_drain"]
+    skipped = [result.case.id for result in report.results if result.status == "skipped"]
+    assert skipped == ["Canary/kind:Cancel_Message", "Active/kind:Cancel_Message"]
 
 
 def test_being_stricter_is_a_note():

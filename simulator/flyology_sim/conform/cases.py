@@ -61,7 +61,6 @@ _LIFE = (
 )
 _HELLO, _PROVISION, _EXPECT, _DESCRIPTOR, _PREPARED, _CANARY, _ACTIVE = range(len(_LIFE))
 UPGRADE = "life/promote_and_drain"
-CANCELLATION = "life/cancel_canary"
 IMPATIENT_PROMOTION = "life/promote_without_waiting"
 
 
@@ -218,7 +217,7 @@ def _lives(provision: Provision) -> Iterator[Case]:
     prepared, canary = _replies_before(_PREPARED), _replies_before(_CANARY)
     yield Case(UPGRADE, tuple(writer.path(0, whole)))
     cancel = Send(writer.frame(_CANARY, _K.Cancel_Message))
-    yield Case(CANCELLATION, (*writer.path(0, _CANARY), cancel), canary)
+    yield Case("life/cancel_canary", (*writer.path(0, _CANARY), cancel), canary)
     start = Send(writer.frame(_PREPARED, _K.Start_Canary_Message))
     yield Case(
         "life/cancel_crosses_ready", (*writer.path(0, _PREPARED), start, Pause(0.002), cancel), prepared

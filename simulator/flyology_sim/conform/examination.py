@@ -49,12 +49,10 @@ async def examine(
     patience_s: float = PATIENCE_S,
     quiet_s: float = QUIET_S,
     listener: Listener | None = None,
-    readiness_s: float = 0.0,
 ) -> Examined:
     """An agent that owes something hangs after `patience_s` of silence, less its waits for a processor.
 
-    One that owes nothing is watched for `quiet_s`. Ready_Message is awaited for `readiness_s` at least.
-    The agent is left to the host's owner, to end.
+    One that owes nothing is watched for `quiet_s`. The agent is left to the host's owner, to end.
     """
     listener = listener or host.listen()
     process = await host.spawn(Image(), authority)
@@ -64,10 +62,9 @@ async def examine(
     for step in steps:
         played.append(step)
         await watch.player.play(Pause(0) if isinstance(step, Await) else step)
-        least_s = readiness_s if step == Await(Kind.Ready_Message) else 0.0
         if isinstance(step, Pause) and step == UNTIL_READ and reads:
             reads = await process.control.taken(host.kernel.deadline(patience_s))
-        if isinstance(step, Await) and not await watch.reply(step.kind, played, authority, least_s):
+        if isinstance(step, Await) and not await watch.reply(step.kind, played, authority):
             watch.stalled_at = len(played) - 1
             break
     oracle = Oracle(played, authority, accepted)
@@ -95,9 +92,7 @@ class _Watch:
         """As of the last look."""
         return Reaction(self.player.so_far(), self._exit, self.stalled_at, self._process.stderr)
 
-    async def reply(
-        self, kind: Kind | None, played: Sequence[ScriptStep], authority: Authority, least_s: float
-    ) -> bool:
+    async def reply(self, kind: Kind | None, played: Sequence[ScriptStep], authority: Authority) -> bool:
         def has_come() -> bool:
             for reply in self.player.replies[self._awaited :]:
                 self._awaited += 1
@@ -109,11 +104,9 @@ class _Watch:
             closed = self.player.at_eof
             return closed or kind is None or not Oracle(played, authority).may_send(kind, self._awaited)
 
-        return await self.until(has_come, cannot_come, least_s)
+        return await self.until(has_come, cannot_come)
 
-    async def until(
-        self, met: Callable[[], bool], hopeless: Callable[[], bool], least_s: float = 0.0
-    ) -> bool:
+    async def until(self, met: Callable[[], bool], hopeless: Callable[[], bool]) -> bool:
         """False if the agent ends first, or is silent for too long, or for a while when it is `hopeless`."""
         kernel, process = self._kernel, self._process
         heard, since_ns, starved_ns = len(self.player.replies), kernel.now_ns, None
@@ -134,7 +127,7 @@ class _Watch:
                     if hopeless():
                         return False
                     starved_ns = process.starved_ns()
-                due_ns = max(self._patience_ns, round(least_s * NS_PER_S))
+                due_ns = self._patience_ns
                 if silent_ns >= due_ns:
                     due_ns = min(due_ns + process.starved_ns() - starved_ns, due_ns * MOST_STRETCH)
                 if silent_ns >= due_ns:

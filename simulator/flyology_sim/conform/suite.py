@@ -10,26 +10,16 @@ from flyology_scapy.errors import FlysharkError
 from flyology_scapy.protocol.payloads import Provision, failure_text
 from flyology_scapy.protocol.wire import Kind
 from flyology_scapy.text import shown
-from flyology_sim.conform.cases import (
-    CANCELLATION,
-    DEFAULT_PROVISION,
-    IMPATIENT_PROMOTION,
-    UPGRADE,
-    Case,
-    all_cases,
-)
+from flyology_sim.conform.cases import DEFAULT_PROVISION, IMPATIENT_PROMOTION, UPGRADE, Case, all_cases
 from flyology_sim.conform.examination import Examined, examine
 from flyology_sim.conform.oracle import Judgement, Verdict
 from flyology_sim.hosts.posix import PosixHost
 from flyology_sim.hosts.posix_clock import RealClock
 from flyology_sim.hosts.posix_process import resolve_command
 from flyology_sim.hosts.posix_signals import interrupts
-from flyology_sim.images import DEFAULT_TIMEOUT_S
 from flyology_sim.kernel.core import NS_PER_S
 from flyology_sim.peers.script import PATIENCE_S
 
-PROBE_PATIENCE_S = 10.0  # for the healthy lives that show how slow the application is
-READINESS_PATIENCE_S = DEFAULT_TIMEOUT_S + PATIENCE_S  # past the real agent's own deadline
 JOBS_PER_CORE = 4  # a case mostly waits
 MAXIMUM_JOBS = 64  # each holds five descriptors
 HANGS_TO_CONFIRM = 3  # a hang is tried again, until this many have proved real
@@ -55,15 +45,11 @@ class Result(NamedTuple):
 
 
 class Conformance(NamedTuple):
-    """`patience_s` is the silence that counted as a hang, perhaps `stretched` for a slow application.
-
-    `fixed` has the known failures that now pass.
-    """
+    """`patience_s` is the silence that counted as a hang. `fixed` has the known failures that now pass."""
 
     provision: Provision
     results: list[Result]
     patience_s: float
-    stretched: bool
     fixed: list[str]
     seconds: float
 
@@ -99,21 +85,23 @@ def conform(
     *,
     select: Sequence[str] = (),
     known: Sequence[str] = (),
-    timeout_s: float | None = None,
+    timeout_s: float = PATIENCE_S,
     jobs: int | None = None,
     progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Conformance:
-    """With no `timeout_s`, a hang is 2 s of silence, and more for an application that is seen to be slow.
+    """A hang is `timeout_s` of silence.
 
     Raises FlysharkError if the agent cannot be started, or rejects the provision.
     """
     everything, chosen = all_cases(provision), select_cases(provision, select)
     _refuse_idle(known, everything)
     jobs = jobs or min(JOBS_PER_CORE * (os.cpu_count() or 1), MAXIMUM_JOBS // 2)
-    suite = _Suite(resolve_command(argv), provision, jobs, lambda done: progress(done, len(chosen)))
+    suite = _Suite(
+        resolve_command(argv), provision, timeout_s, jobs, lambda done: progress(done, len(chosen))
+    )
     began_ns = suite.clock.start_ns()
     with interrupts.unwinding(), suite.clock.kernel:
-        suite.clock.run(suite.run({case.id: case for case in everything}, chosen, timeout_s))
+        suite.clock.run(suite.run({case.id: case for case in everything}, chosen))
     wanted = {case.id for case in chosen}
     if any(suite.results[case.id].status == "skipped" for case in chosen):
         wanted.add(UPGRADE)  # it is the reason
@@ -122,54 +110,43 @@ def conform(
     fixed = [case_id for case_id, status in listed.items() if status == "passed" and case_id in known]
     results = [r._replace(status="known") if listed.get(r.case.id) == "failed" else r for r in results]
     seconds = (suite.clock.start_ns() - began_ns) / NS_PER_S
-    stretched = timeout_s is None and suite.patience_s > PATIENCE_S
-    return Conformance(provision, results, suite.patience_s, stretched, fixed, seconds)
-
-
-def _patience_for(silences_s: Sequence[float]) -> float:
-    slowest_s = max(silences_s, default=0.0)
-    return PATIENCE_S + (2 * slowest_s if slowest_s > PATIENCE_S / 4 else 0.0)
+    return Conformance(provision, results, timeout_s, fixed, seconds)
 
 
 class _Suite:
     def __init__(
-        self, argv: list[str], provision: Provision, jobs: int, progress: Callable[[int], object]
+        self,
+        argv: list[str],
+        provision: Provision,
+        patience_s: float,
+        jobs: int,
+        progress: Callable[[int], object],
     ) -> None:
-        self.argv, self._provision, self._jobs, self._progress = argv, provision, jobs, progress
+        self.argv, self._provision, self._patience_s = argv, provision, patience_s
+        self._jobs, self._progress = jobs, progress
         self.clock = RealClock()
-        self.patience_s = PATIENCE_S
         self.results: dict[str, Result] = {}
         self._hangs = 0
-        self._readiness_s = 0.0
 
-    async def run(self, cases: dict[str, Case], chosen: list[Case], timeout_s: float | None) -> None:
-        """Three lives come first. They call every hook, and show which states can be reached."""
-        self.patience_s = timeout_s or PROBE_PATIENCE_S
-        await self._run_all([cases[IMPATIENT_PROMOTION]], retry=False)
-        first = self._examined(IMPATIENT_PROMOTION)
-        self._refuse_rejection(first)
-        if first.verdict.judgement is Judgement.HANG:  # it need not be waited for at length twice
-            self.patience_s = timeout_s or _patience_for(first.silences_s)
-        elif not (timeout_s or first.verdict.failed):
-            self._readiness_s = READINESS_PATIENCE_S
-        await self._run_all([cases[UPGRADE], cases[CANCELLATION]], retry=False)
-        upgrade, silences_s = self._examined(UPGRADE), list(first.silences_s)
-        for life in (upgrade, self._examined(CANCELLATION)):
-            waited_in_vain = life.verdict.judgement is Judgement.NOT_READY
-            silences_s += sorted(life.silences_s)[: -1 if waited_in_vain else None]
-        self.patience_s, self._readiness_s = timeout_s or _patience_for(silences_s), 0.0
-        reached, why = upgrade.verdict.matched, f"{UPGRADE} failed on the way"
-        if upgrade.verdict.judgement is Judgement.NOT_READY:
+    async def run(self, cases: dict[str, Case], chosen: list[Case]) -> None:
+        """A healthy upgrade comes first, and shows which states can be reached."""
+        await self._run_all([cases[UPGRADE]])
+        upgrade = self._examined(UPGRADE)
+        self._refuse_rejection(upgrade)
+        verdict = upgrade.verdict
+        reached = verdict.matched
+        if verdict.judgement is Judgement.NOT_READY:  # legal, but half of the suite would go untested
             reached = cases[IMPATIENT_PROMOTION].reached_after
-            if upgrade.reaction.exit:
-                why = upgrade.verdict.message
-            else:  # the real agent withdraws when its readiness deadline passes
+            judgement, message = Judgement.REFUSED_VALID, verdict.message
+            if not upgrade.reaction.exit:
+                judgement = Judgement.HANG
                 message = "neither became ready nor withdrew after Start_Canary_Message"
-                self._overrule(UPGRADE, Verdict(Judgement.HANG, message, reached, None, "Ready_Message"))
+            self._overrule(UPGRADE, Verdict(judgement, message, reached, None, "Ready_Message"))
         for case in chosen:
-            if case.reached_after > reached:
-                self.results[case.id] = Result(case, "skipped", f"the state cannot be reached, as {why}")
-        await self._run_all([case for case in chosen if case.id not in self.results], retry=True)
+            if case.reached_after > reached and case.id != UPGRADE:
+                why = f"the state cannot be reached, as {UPGRADE} failed on the way"
+                self.results[case.id] = Result(case, "skipped", why)
+        await self._run_all([case for case in chosen if case.id not in self.results])
 
     def _examined(self, case_id: str) -> Examined:
         examined = self.results[case_id].examined
@@ -193,23 +170,23 @@ class _Suite:
                 "--signature, --schema, --epoch, --digest and --role, or --provision-from CAPTURE"
             )
 
-    async def _run_all(self, cases: list[Case], retry: bool) -> None:
+    async def _run_all(self, cases: list[Case]) -> None:
         waiting = deque(cases)
 
         async def work() -> None:
             while waiting:
                 case = waiting.popleft()
-                self.results[case.id] = await self._run_one(case, retry)
+                self.results[case.id] = await self._run_one(case)
                 self._progress(len(self.results))
 
         context = self.clock.kernel.context("cases")
         for worker in [context.spawn(work()) for _ in range(min(self._jobs, len(cases)))]:
             await worker
 
-    async def _run_one(self, case: Case, retry: bool) -> Result:
+    async def _run_one(self, case: Case) -> Result:
         began_ns = self.clock.start_ns()
         examined = await self._examine(case)
-        if retry and examined.verdict.judgement is Judgement.HANG and self._hangs < HANGS_TO_CONFIRM:
+        if examined.verdict.judgement is Judgement.HANG and self._hangs < HANGS_TO_CONFIRM:
             examined = await self._examine(case)  # the whole machine may have stood still
             self._hangs += examined.verdict.judgement is Judgement.HANG
         verdict = examined.verdict
@@ -222,13 +199,7 @@ class _Suite:
             if case.client:
                 host.connect(0)
             examined = await examine(
-                host,
-                case.steps,
-                case.authority,
-                self._provision,
-                self.patience_s,
-                listener=listener,
-                readiness_s=self._readiness_s,
+                host, case.steps, case.authority, self._provision, self._patience_s, listener=listener
             )
         if examined.verdict.failed or all(client.outcome == "waiting" for client in host.journal.clients):
             return examined
