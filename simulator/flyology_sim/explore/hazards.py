@@ -45,9 +45,9 @@ def _hazard(invariant: str, summary: str) -> Callable[[Test], Test]:
 
 
 def _fell_with_the_active_image(history: History, step: int, life: Life) -> bool:
-    """The coordinator found an older image dead, and killed this one for it."""
+    """The coordinator found an older image dead, and let go of this one for it."""
     seen = history.steps[step].snapshot
-    if life.killer is not Killer.Coordinator or Kind.Drain_Message in life.sent or seen.has_active:
+    if Kind.Drain_Message in life.sent or seen.has_active:
         return False
     actives = [older for older in history.lives[: history.lives.index(life)] if Fact.Promoted in older.facts]
     since = history.began(history.step_at(life.spawned))

@@ -121,7 +121,7 @@ def losses_are_reported(history: History) -> Iterator[Violation]:
         last = history.step_at(life.exited)
         while history.has_unnoticed_death(last) and last + 1 < len(history.steps):
             last += 1
-        watching = history.steps[history.step_at(first) : last + 1]
+        watching = history.steps[history.step_at(min(first, life.stopped_accepting)) : last + 1]
         was_reported = any(each.exception or each.snapshot.failure for each in watching)
         if not (was_reported or history.has_unnoticed_death(last)):
             yield Violation(last, life, f"{what} of image {life.number} was lost, and nothing reported it")
