@@ -56,6 +56,8 @@ def test_summary_lines_are_tsharks(dissect):
 )
 def test_fields_are_tsharks(dissect, capture, settings):
     arguments = [capture, "-2", *SOME_FIELDS, *OURS, *(f"-E{each}" for each in settings)]
+    if release() >= (4, 6):  # which gives the first packet no time delta
+        arguments.remove("-eframe.time_delta")
     assert dissect(*arguments) == tshark("-r", *arguments)
 
 
