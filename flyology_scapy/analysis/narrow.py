@@ -1,6 +1,6 @@
 """Cut a capture down to one transaction, with the previous image's drain."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from flyology_scapy.files import StrPath
 from flyology_scapy.protocol.wire import Sender
 
 
-def upgrade_records(paths: Sequence[StrPath], upgrade: int) -> Iterator[Record]:
+def upgrade_records(
+    paths: Sequence[StrPath], upgrade: int, found: Callable[[list[Transaction]], object] = lambda _: None
+) -> Iterator[Record]:
     """The records of each transaction with this upgrade id. They keep their packet numbers.
 
     Where a transaction ends is known only after it, so files are read twice, and a pipe is kept in memory.
+    `found` is given the transactions before the first record.
     """
     capture = Capture(*paths)
     is_rereadable = capture.bytes_total is not None and "-" not in paths
@@ -32,6 +35,7 @@ def upgrade_records(paths: Sequence[StrPath], upgrade: int) -> Iterator[Record]:
     transactions = collect(checking).transactions
     if not transactions:
         checking.require_whole()
+    found(transactions)
     yield from announced(_records_of(transactions, Capture(*paths) if is_rereadable else kept), transactions)
     if checking.damage:
         raise checking.damage

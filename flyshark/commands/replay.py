@@ -168,10 +168,11 @@ def _save_scenario(result: Replay, path: str) -> None:
     if unmet := unmet_expectations(simulate(scenario)):
         seeds = range(1, _SEEDS_TRIED if len(scenario.steps) < 1000 else 1)
         seed = next((seed for seed in seeds if not unmet_expectations(simulate(scenario, seed))), None)
-        advice = (
-            f"simulate it with --seed {seed}" if seed else f"simulate gives another outcome at {unmet[0]}"
-        )
-        click.echo(printable(f"flyshark: {path}: the capture hangs on a race; {advice}"), err=True)
+        if seed:
+            advice = f"the outcome hangs on a race; simulate it with --seed {seed}"
+        else:
+            advice = f"a close race, or something before the capture, is not reproduced: {unmet[0]}"
+        click.echo(printable(f"flyshark: {path}: {advice}"), err=True)
 
 
 def _at_agent(files: tuple[str, ...], agent: list[str], upgrade: int | None, **options: Any) -> int:

@@ -112,6 +112,21 @@ def test_a_death_during_a_promotion_and_an_exit_logged_late():
     assert replay_records(records).outcomes()[1].possible_phases == (Phase.Completed,)
 
 
+@pytest.mark.parametrize(
+    "run", ["previous_fails_to_drain", "candidate_crashes_mid_operation", "upstream_smoke"]
+)
+def test_one_upgrade_ends_as_it_does_in_the_whole(run):
+    path = CAPTURES / "real" / f"{run}.pcapng"
+    for whole in replay(path).outcomes():
+        result = replay(path, upgrade=whole.authority.upgrade)
+        assert result.ok and whole[:2] in [outcome[:2] for outcome in result.outcomes()]
+
+
+@pytest.mark.parametrize("name", sorted(DAMAGED))
+def test_one_upgrade_keeps_its_simulated_damage(name):
+    assert replay(CAPTURES / "simulated" / f"{name}.pcapng", upgrade=2).ok
+
+
 def test_coordinators_are_followed_apart():
     one, other = real("cancel_canary"), real("previous_fails_to_drain")
     mixed = [record for pair in zip(one, other, strict=False) for record in pair] + one[len(other) :]

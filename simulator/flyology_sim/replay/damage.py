@@ -1,6 +1,7 @@
 """Wire faults in the simulator's own captures. No other recorder's are excused: real lanes damage nothing."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from flyology_scapy.capture.events import Call, Close, Return, Spawn
 from flyology_scapy.capture.records import IMAGE_MASK, Recorder
@@ -17,13 +18,13 @@ def damageable_tracks(life: Life) -> frozenset[Track]:
         return frozenset()
     found: set[Track] = set()
     involved: set[Track] = set()
-    for packet in life.packets:
+    for packet in sorted({*life.packets, *life.own.recorded}, key=attrgetter("order")):
         item = packet.item
         if type(item) is Call:
             involved = set()
         elif type(item) is Return and item.exception_name:
             found |= involved
-        elif type(item) is Close or type(item) is bytes:
+        elif packet.number and isinstance(item, bytes | Close):
             involved.add(packet.track)
     return frozenset(filter(_is_virtual, found))
 

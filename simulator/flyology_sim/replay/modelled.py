@@ -1,6 +1,6 @@
 """Replay a capture through the model coordinator and the model agent."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from heapq import merge
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -150,10 +150,14 @@ def _finds_dead(operation: Inferred, since: int) -> bool:
     return any(type(packet.item) is Exit and packet.at < since for track in dead for packet in track.packets)
 
 
-def replay_records(records: Iterable[Record], progress: Progress = lambda done, total: None) -> Replay:
+def replay_records(
+    records: Iterable[Record], progress: Progress = lambda done, total: None, rollbacks: Container[int] = ()
+) -> Replay:
+    """`rollbacks` has the channels of rollbacks that were cut out of a longer capture."""
     lives, nameless = lives_in(records)
     agents, done = Agents(), 0
     for life in lives:
+        life.opens_with_rollback = any(track.channel in rollbacks for track in life.tracks[:1])
         complete(life, agents)
     total = sum(len(life.packets) for life in lives)
 
@@ -206,7 +210,7 @@ def replay(
     A file that is cut short is replayed up to the cut, and the result has `damage`.
     """
     source = Source(paths, upgrade, reading)
-    result = replay_records(source, progress)
+    result = replay_records(source, progress, source.rollbacks)
     if not (result.coordinators or result.divergence):
         raise source.nothing_found()
     return result._replace(names=source.names, damage=source.damage)

@@ -23,6 +23,7 @@ from flyology_scapy.capture.events import (
 )
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import Provision
+from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.exceptions import AdaError, OperationCancelled, StaleAuthority
 from flyology_sim.images import Image
@@ -123,6 +124,10 @@ class _Coordinator(Coordinator):
     def poison_free_slot(self) -> None:
         self._slots[self._has_active and self._active is self._slots[0]]._control_poisoned = True
 
+    def resume_rollback(self, provision: Provision) -> None:
+        """As a rollback leaves it once every image is drained."""
+        self._phase, self._retained = Phase.Rollback_Required, (_IMAGE, provision)
+
     def swap_slots(self) -> None:
         self._slots = self._slots[1], self._slots[0]
 
@@ -192,6 +197,8 @@ class _Search:
         if type(action.item) is Call:
             return (_ACTIONS.get(action.item.operation, "snapshot"),)
         if isinstance(action.item, Spawn | SpawnFailed):
+            if self.coordinator is None and not self.host.life.opens_with_rollback:
+                return ("start_upgrade",)
             return "rollback", "start_upgrade"
         frame = action.frame
         return _BY_FIRST_FRAME.get(frame.kind, _ANY) if frame else _ANY
@@ -221,9 +228,8 @@ class _Search:
         skips = self._skip_ids(coordinator, image)
         operation = OPERATIONS.get(do, Operation.Snapshot)
         if do in ("shutdown", "finalize") and not call and (later := host.upcoming_start()):
-            host.cost += 2 * (
-                later.track.authority == coordinator.next_authority
-            )  # ids seldom run on after one
+            # A new coordinator seldom takes up the old one's ids.
+            host.cost += 2 * (later.track.authority == coordinator.next_authority)
         if call:
             host.take()
         elif do == "finalize":
@@ -260,17 +266,14 @@ class _Search:
         """What the operation raises, and whether it ends within the capture."""
         error, token = None, ChosenToken(self.host)
         provision = (image.provision if image else None) or Provision()
+        step = Step(do, stale=refusal == StaleAuthority.name)
         if refusal == OperationCancelled.name:
             token.request()
         try:
             try:
                 if do == "finalize":
                     _finish(coordinator.finalize())
-                _finish(
-                    operate(
-                        coordinator, Step(do, stale=refusal == StaleAuthority.name), _IMAGE, provision, token
-                    )
-                )
+                _finish(operate(coordinator, step, _IMAGE, provision, token))
             except AdaError as raised:
                 error = AdaError(raised.message, raised.name)  # with no traceback to keep
             if is_called or do == "snapshot":
@@ -282,7 +285,8 @@ class _Search:
     def _initialize(self, do: Doing, call: Call | None, image: Track | None) -> Authority | None:
         """A process may drop an idle coordinator and make another, with any ids."""
         host, old = self.host, self.coordinator
-        first = authority_of(call) if call else image.authority if image and do in STARTS else None
+        may_be_first = do in STARTS or (old is None and host.life.opens_with_rollback)
+        first = authority_of(call) if call else image.authority if image and may_be_first else None
         if first is None:
             return None
         if old and call and first == old.authority and not (old.is_closed and host.choose(0, 0)):
@@ -304,6 +308,9 @@ class _Search:
             is_unknown = not self.is_past_known or (is_new and image.authority.upgrade > 1)
             if is_unknown and not frames_from(image, Sender.Coordinator) and not host.choose(0, 0):
                 coordinator.poison_free_slot()
+        if is_new and image and do == "rollback" and host.life.opens_with_rollback:
+            coordinator.resume_rollback(image.provision or Provision())
+            return True
         if self.is_past_known or not coordinator.has_images:
             return False
         if do in ("rollback", "shutdown", "finalize") and host.choose(0, 0):

@@ -47,14 +47,15 @@ class _Builder:
         identity, upgrade, generation = operation.first
         is_first = operation is coordinator.operations[0]
         unseen = next((each.image for each in coordinator.operations if each.retains_unseen), None)
-        earlier = int(bool(is_first and unseen and min(upgrade, generation) > 1))
+        earlier = 2 if operation.retains_unseen else int(bool(is_first and unseen))
+        earlier = min(earlier, upgrade - 1, generation - 1)  # promotions that leave that image retained
         self.steps.append(
             Step(
                 "initialize", coordinator=identity, upgrade=upgrade - earlier, generation=generation - earlier
             )
         )
-        if unseen and earlier:
-            self._take(_provisioned(Step("start_initial"), unseen))
+        for _ in range(earlier):
+            self._take(_provisioned(Step("start_initial"), unseen) if unseen else Step("start_initial"))
 
     def _take(self, step: Step) -> None:
         self.steps.append(step)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from flyology_scapy.analysis.check import Reading, no_traffic
 from flyology_scapy.analysis.narrow import upgrade_records
+from flyology_scapy.analysis.results import Transaction
 from flyology_scapy.capture.records import Record
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.errors import DamagedCapture
@@ -18,11 +19,12 @@ class Source:
         self.names = [str(path) for path in paths]
         self.damage: DamagedCapture | None = None
         self.packets = 0
+        self.rollbacks: set[int] = set()  # channels that only the packets left out show to be rollbacks
 
     def __iter__(self) -> Iterator[Record]:
         try:
             if self._upgrade is not None:
-                yield from upgrade_records(self._paths, self._upgrade)
+                yield from upgrade_records(self._paths, self._upgrade, self._note_rollbacks)
                 return
             capture = Capture(*self._paths)
             self.names = capture.names
@@ -31,6 +33,9 @@ class Source:
             self.packets = capture.packets
         except DamagedCapture as damage:
             self.damage = damage
+
+    def _note_rollbacks(self, transactions: list[Transaction]) -> None:
+        self.rollbacks.update(each.channel for each in transactions if each.is_rollback)
 
     def nothing_found(self) -> Exception:
         return self.damage or no_traffic(self.names, self.packets)

@@ -155,13 +155,13 @@ class Track:
 class Life:
     """All that one coordinator id did in one process. It may have been shut down and initialized again."""
 
-    __slots__ = ("began_earlier", "own", "packets", "tracks")
+    __slots__ = ("began_earlier", "opens_with_rollback", "own", "packets", "tracks")
 
     def __init__(self, origin: int) -> None:
         self.own = Track(origin)
         self.tracks: list[Track] = []
         self.packets: list[Packet] = []
-        self.began_earlier = False
+        self.began_earlier = self.opens_with_rollback = False
 
     @property
     def is_fully_seen(self) -> bool:
