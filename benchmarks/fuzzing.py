@@ -50,7 +50,7 @@ def rate(cases: float = 600) -> None:
 
 
 def ours(bugs: list[str], seconds: float) -> Times:
-    """When each bug was first reported, confirmed and shrunk, within the budget."""
+    """When each bug was first reported, confirmed and shrunk to its essential steps, within the budget."""
     found: Times = {}
     began = time.perf_counter()
 
@@ -58,7 +58,8 @@ def ours(bugs: list[str], seconds: float) -> Times:
         if (spent := time.perf_counter() - began) <= seconds:
             for finding in run.findings:
                 for bug in re.findall(r"fired: (\S+)", (run.folder / finding.name / STDERR).read_text())[-1:]:
-                    found.setdefault(bug, spent)
+                    if finding.shrunk and len(finding.steps) <= len(BUGS[bug]):
+                        found.setdefault(bug, spent)
         if len(found) == len(bugs) or spent > seconds:
             raise KeyboardInterrupt
 

@@ -195,7 +195,8 @@ def _blamed_tasks(culprit: Image, verdict: Verdict) -> tuple[ImageTask, ...]:
     elif not blamed and culprit.failure and not culprit.drains:
         first = next(iter(culprit.tasks.values()), None)
         asked_to_stop = min(
-            (place for phase, place in culprit.timeline if phase > Phase.Canary), default=deadline
+            (place for phase, place in culprit.timeline if Phase.Canary < phase < Phase.Promoting),
+            default=deadline,
         )
         blamed = [task for task in ended if task == first and culprit.task_ends[task.name] < asked_to_stop]
         if ended and not blamed:  # one that never began

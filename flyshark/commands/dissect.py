@@ -30,7 +30,7 @@ def _first_pass(files: tuple[str, ...]) -> Replies:
         for file in files
     ):
         raise click.UsageError("-2 reads its input twice, so it cannot read a pipe")
-    replies = Replies()
+    replies = Replies(numbers_only=True)
     dissection = Dissection(*files, replies=replies)
     with suppress(DamagedCapture):  # the second pass meets it too
         for _ in dissection.of(with_progress(dissection.capture)):

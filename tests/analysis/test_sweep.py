@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from flyology_scapy.analysis.check import check_records
 from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.capture.records import ORIGIN_SHIFT
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.wire import Sender, sender_of
 from flyology_sim.explore.agreement import damaged, is_a_coincidence, misjudged, outcomes
@@ -16,6 +17,7 @@ from flyology_sim.explore.history import History
 from flyology_sim.images import DescriptorFault
 from flyology_sim.simulation import simulate
 from tests.analysis.sweep import VIEWS, reaction_runs
+from tests.analysis.test_bulk import in_bulk
 
 CERTAIN = {"whole": 1, "strace": 0.93, "no-clock": 0.93, "tap": 0.9, "tcp": 0.9}
 
@@ -62,3 +64,14 @@ def test_every_recorded_reaction_of_the_coordinator_is_judged_right():
         assert len(errors_of(report)) <= 1, row
         certain.update(each.phase is not None for each in report.transactions)
     assert certain[True] / certain.total() > 0.98
+
+
+@pytest.mark.parametrize("view", ["whole", "strace"])
+def test_the_bulk_path_agrees_on_deployments(runs, view):
+    records = [
+        record._replace(channel=record.channel ^ run.seed << ORIGIN_SHIFT, number=0)
+        for run in runs
+        for record in VIEWS[view](run)
+    ]
+    expected, (transactions, findings, _) = check_records(records), in_bulk(records, 3000)
+    assert (transactions, sorted(findings)) == (expected.transactions, sorted(expected.findings))

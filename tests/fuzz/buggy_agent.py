@@ -39,6 +39,8 @@ def read(size):
     waiting = agent.control.recv(4096, agent.socket.MSG_PEEK) if agent.traits & PEEKING else b""
     if fires("split-inside-length", len(waiting) == 41 and START in kinds):
         crash()
+    if fires("refuses-split-provision", len(waiting) == 60):
+        raise agent.Refusal("short provision")
     header = faithful_read(size)
     fields = list(agent.HEAD.unpack(header))
     due, kind, sequence, length = agent.counts["in"] + 1, fields[2], fields[7], fields[8]
@@ -109,6 +111,6 @@ def take_listener():
         raise
 
 
-PEEKING = {"split-inside-length", "drops-second-frame"}
+PEEKING = {"split-inside-length", "drops-second-frame", "refuses-split-provision"}
 agent.read, agent.receive, agent.send, agent.take_listener = read, receive, send, take_listener
 agent.run()

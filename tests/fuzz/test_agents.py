@@ -51,7 +51,7 @@ def test_no_case_faults_the_model_whatever_its_application_does():
     for index, case in enumerate(planned(range(0, 3000, 5))):
         steps = script_of(case).steps
         if len(steps) < 100:
-            reaction = simulate_agent(steps, case.authority, images[index % 2])
+            reaction = simulate_agent(steps, case.authority, images[index % 2], linger_s=600)
             assert judge(steps, case.authority, reaction).judgement is Judgement.CONFORMS, case
 
 
@@ -111,6 +111,16 @@ def test_one_fault_in_many_states_is_one_finding_and_two_faults_are_two():
     ]
     findings = triaged(["any-magic", "any-reserved"], *flawed).findings
     assert [f.steps for f in findings] == [["Hello (magic xor 0x1)"], ["Hello (reserved_tail xor 0x1)"]]
+
+
+def test_an_unusual_provision_excuses_neither_a_hang_nor_a_refusal_that_the_usual_one_meets_too():
+    other = DEFAULT_PROVISION._replace(topology_epoch=8)
+    stuck = Case(AUTHORITY, other, (*path_to(ACTIVE), Say(Kind.Drain_Message, size=255)))
+    assert [finding.steps for finding in triaged(["drain-of-255"], stuck).findings] == [BUGS["drain-of-255"]]
+    target = AgentTarget([*AGENT, "refuses-split-provision"], DEFAULT_PROVISION)
+    split = Case(AUTHORITY, other, (Say(Kind.Hello), Say(Kind.Provision, cuts=(60,)), *path_to(CANARY)[2:]))
+    [trial] = side_by_side(lambda case, clock: target.play(case, clock, 20), [split]).values()
+    assert (trial.verdict.judgement, trial.instead.provision) == ("refused valid", DEFAULT_PROVISION)
 
 
 def test_a_silence_that_ends_is_no_hang():

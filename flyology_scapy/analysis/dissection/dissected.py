@@ -30,21 +30,30 @@ _decode_event = lru_cache(maxsize=1024)(decode_event)
 
 
 class Replies:
-    """The first reply to each record, by the record's index. It fills as later batches are dissected."""
+    """The first reply to each record, by the record's index. It fills as later batches are dissected.
 
-    def __init__(self) -> None:
+    With `numbers_only` it takes half the memory, and serves `flyology.response_in` but not `partner`.
+    """
+
+    def __init__(self, numbers_only: bool = False) -> None:
         self.indices = self.numbers = np.zeros(0, np.uint32)  # 0 for none
+        self._numbers_only = numbers_only
 
     def add(self, dissected: "Dissected") -> None:
         requests = dissected.notes.request
         rows = np.flatnonzero(requests["number"])
         answered, firsts = np.unique(requests["index"][rows], return_index=True)
-        if (needed := int(dissected.indices[-1]) + 1) > len(self.indices):
-            # Replaced, not resized: another thread may be reading them.
-            room = (0, needed + needed // 4 - len(self.indices))
-            self.indices, self.numbers = np.pad(self.indices, room), np.pad(self.numbers, room)
-        for column, values in ((self.indices, dissected.indices), (self.numbers, dissected.batch.number)):
+        needed = int(dissected.indices[-1]) + 1
+
+        def noted(column: NDArray[np.uint32], values: Ints) -> NDArray[np.uint32]:
+            if needed > len(column):  # replaced, not resized: another thread may be reading it
+                column = np.pad(column, (0, needed + needed // 8 - len(column)))
             column[answered] = np.where(column[answered], column[answered], values[rows[firsts]])
+            return column
+
+        self.numbers = noted(self.numbers, dissected.batch.number)
+        if not self._numbers_only:
+            self.indices = noted(self.indices, dissected.indices)
 
 
 class Dissected:

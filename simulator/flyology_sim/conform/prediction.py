@@ -49,7 +49,9 @@ def predictions(
     given = next((stimulus.provision for stimulus in stimuli if stimulus.provision), None)
     if accepted is not None and given not in (None, accepted):
         for situation in _FAILURES:
-            yield _predict(stimuli, authority, "fails", situation)
+            # An application that fails and leaves the image stuck has not declined anything: that is a hang.
+            if (failing := _predict(stimuli, authority, "fails", situation)).code is not None:
+                yield failing
 
 
 def _predict(

@@ -16,7 +16,7 @@ from flyology_sim.conform.examination import Examined, examine
 from flyology_sim.conform.oracle import Judgement, Verdict, summary
 from flyology_sim.fuzz import mutators
 from flyology_sim.fuzz.moves import Case, Exact, Move, Rest, Say
-from flyology_sim.fuzz.mutators import LIVES, UPGRADE, Moves
+from flyology_sim.fuzz.mutators import LIVES, MAIN_LIVES, UPGRADE, Moves
 from flyology_sim.fuzz.paths import STAGES, Script, script_of, stimuli_of
 from flyology_sim.fuzz.shrinking import UNEXPECTED, Shrinker
 from flyology_sim.fuzz.trials import Cell, Steering, Trial, patience_for, side_by_side
@@ -114,9 +114,14 @@ class AgentTarget(NamedTuple):
             # An agent that is only not ready still obeys Cancel.
             started = next(n for n, move in enumerate(case.moves) if _is_start(move))
             hurried = replace(case.moves[started], joined=True, times=1), Rest(0.02), Say(Kind.Cancel_Message)
-            nudge = replace(case, moves=(*case.moves[:started], *hurried))
-            nudged = await self.play(nudge, clock, patience_s)
-            return nudged._replace(instead=nudge) if nudged.verdict.failed else trial
+            return await self._or_else(
+                trial, replace(case, moves=(*case.moves[:started], *hurried)), clock, patience_s
+            )
+        if trial.verdict.judgement in _DECLINED and case.provision != self.provision and not self.declined:
+            # It may be the moves or the authority that it refuses, and not the provision.
+            plainer = replace(case, provision=self.provision)
+            if case.authority != AUTHORITY or case.moves not in (*LIVES, *MAIN_LIVES):
+                return await self._or_else(trial, plainer, clock, patience_s)
         if _refused_by_degree(case, script, trial.verdict) and (milder := self._milder(case)) != case:
             # An agent may refuse what no coordinator sends, but not only at some length or count.
             control = await self._examine(milder, script_of(milder), clock, patience_s)
@@ -125,6 +130,10 @@ class AgentTarget(NamedTuple):
                 verdict = examined.verdict._replace(judgement=Judgement.REFUSED_VALID, message=message)
                 return self._trial(case, script, examined._replace(verdict=verdict))
         return trial
+
+    async def _or_else(self, trial: Trial, variant: Case, clock: RealClock, patience_s: float) -> Trial:
+        other = await self.play(variant, clock, patience_s)
+        return other._replace(instead=other.instead or variant) if other.verdict.failed else trial
 
     async def _examine(self, case: Case, script: Script, clock: RealClock, patience_s: float) -> Examined:
         with PosixHost(self.argv, clock) as host:
@@ -136,7 +145,7 @@ class AgentTarget(NamedTuple):
             if isinstance(move, Say) and move.is_stray:
                 move = replace(move, size=_HARMLESS_STRAY.size, fill=_HARMLESS_STRAY.fill)
             if isinstance(move, Say):
-                move = replace(move, times=min(move.times, 2), cuts=())
+                move = replace(move, times=min(move.times, 2), cuts=(), gap_s=0.0)
             moves += [move] * (moves[-2:] != [move, move])
         return replace(self._plain, moves=tuple(moves))
 
@@ -163,7 +172,7 @@ class AgentTarget(NamedTuple):
             sound=not re.search("Failure_Message|exit 1", verdict.expected),
             traits=self._traits(case, [move for move, _ in played]),
             slowest_s=max(examined.silences_s, default=0.0),
-            timed_out=reaction.exit is None and verdict.judgement in (Judgement.HANG, *_DECLINED),
+            timed_out=reaction.exit is None and verdict.judgement in (Judgement.HANG, Judgement.NOT_READY),
             journal=examined.journal,
             stderr=reaction.stderr,
         )

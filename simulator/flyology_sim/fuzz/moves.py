@@ -40,8 +40,8 @@ class Flaw(Value, frozen=True):
 class Say(Value, frozen=True):
     """A frame, sent `times` over. `size` cuts its payload, or pads it with `fill`.
 
-    The peer reads up to each of `cuts` before the rest is sent. Only the first `keep` bytes are ever sent.
-    A `joined` frame shares its write with the next.
+    The peer reads up to each of `cuts` and the rest comes `gap_s` later. Only the first `keep` bytes are
+    ever sent. A `joined` frame shares its write with the next.
     """
 
     kind: Kind
@@ -49,6 +49,7 @@ class Say(Value, frozen=True):
     size: Annotated[int, Meta(ge=0, le=0xFFFF)] | None = None
     fill: Annotated[bytes, Meta(min_length=1)] = b"stray"
     cuts: tuple[int, ...] = ()
+    gap_s: Annotated[float, Meta(ge=0, le=60)] = 0.0
     keep: int | None = None
     joined: bool = False
     times: Annotated[int, Meta(ge=1, le=100_000)] = 1
@@ -97,6 +98,7 @@ class Say(Value, frozen=True):
             f"{self.flaw}": self.flaw,
             f"payload of {counted(self.size or 0, 'byte')}": self.size is not None,
             f"split at {cuts}": self.cuts,
+            f"the rest {self.gap_s:g} s later": self.gap_s,
             f"only {counted(self.keep or 0, 'byte')} sent": self.keep is not None,
             f"{self.times:,} times": self.times > 1,
             "in one write with the next": self.joined,

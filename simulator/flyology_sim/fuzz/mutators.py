@@ -221,6 +221,9 @@ def _odd_lives(provision: Provision) -> Iterator[tuple[bool, Case | Moves]]:
     for cut, life in zip(CUTS, cycle(MAIN_LIVES), strict=False):
         yield True, _each_frame(life, cuts=(cut,))
     yield True, _each_frame(UPGRADE, cuts=tuple(range(1, HEADER_LENGTH + PROVISION.size)))
+    yield True, _each_frame(UPGRADE, cuts=(20,), gap_s=0.12)
+    yield True, tuple(each for move in UPGRADE for each in (Rest(0.12), move))
+    yield False, (*path_to(CANARY), Rest(1.1), replace(_PROMOTE, size=8, cuts=(50,), gap_s=0.6), _DRAIN)
     yield from ((True, _joined(_promoted(life, [_PROMOTE]))) for life in LIVES)
     for cut in (1, 47):  # a frame and a part of the next, in one write
         yield True, _each_frame(_joined(MAIN_LIVES[0]), cuts=(cut,))

@@ -120,7 +120,7 @@ class _Writer:
         self._sequence += 1
         *pieces, last = move.pieces(self._authority, self._sequence, self._payloads.get(move.kind, b""))
         for piece in pieces:
-            self.steps += Send(self._unsent + piece), UNTIL_READ
+            self.steps += Send(self._unsent + piece), UNTIL_READ, *[Pause(move.gap_s)] * (move.gap_s > 0)
             self._unsent = b""
         self._unsent += last
         if self._stage is None or move.defect or self.state is State.Awaiting_Ready:

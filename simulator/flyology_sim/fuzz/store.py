@@ -143,7 +143,7 @@ def save_finding(folder: Path, reproducer: Reproducer, trial: Trial, argv: Seque
         "#!/bin/sh\n# Exits 1 while the fault is there. Give another command as arguments, to try that one.\n"
         'finding=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)\n'
         f"[ $# -gt 0 ] || {{ cd {shlex.quote(os.getcwd())}; set -- {shlex.join(argv)}; }}\n"
-        f'exec {shlex.quote(sys.executable)} -m flyshark fuzz --reproduce "$finding" -- "$@"\n'
+        f'exec {shlex.quote(sys.executable)} -P -m flyshark fuzz --reproduce "$finding" -- "$@"\n'
     )
     _write(folder / COMMAND, os.fsencode(script))
     mode = (folder / COMMAND).stat().st_mode
