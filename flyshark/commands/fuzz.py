@@ -7,6 +7,7 @@ import click
 from flyology_scapy.protocol.wire import U64_MAX
 from flyology_sim.conform.cases import DEFAULT_PROVISION
 from flyology_sim.fuzz.fuzzing import fuzz, reproduce
+from flyology_sim.peers.script import PATIENCE_S
 from flyshark.cli import EXIT_INTERRUPTED
 from flyshark.commands import agent_options
 from flyshark.views.fuzzing import campaign_lines, live, reproduction_lines
@@ -30,9 +31,7 @@ _SECONDS: dict[str, Any] = {"type": agent_options.seconds, "metavar": "N"}
     "--coordinator", is_flag=True, help="CMD is a coordinator. It gets an image's path for {}, or else last."
 )
 @click.option("--corpus", "captures", multiple=True, metavar="CAPTURE", help="Seed from it. May be repeated.")
-@click.option(
-    "--timeout", **_SECONDS, help="The silence that is a hang. Default: 6 s, more for a slow target."
-)
+@click.option("--timeout", **_SECONDS, default=PATIENCE_S, help="The silence that is a hang. Default: 2.")
 @click.option("--jobs", type=int, metavar="N", help="Processes to use. Default: one for each core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
 @click.option("--reproduce", "finding", metavar="FINDING", help="Only play this finding's folder at CMD.")
@@ -45,7 +44,7 @@ def command(
     folder: str | None,
     coordinator: bool,
     captures: tuple[str, ...],
-    timeout: float | None,
+    timeout: float,
     jobs: int | None,
     scheduler: str | None,
     finding: str | None,

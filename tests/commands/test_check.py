@@ -58,9 +58,15 @@ def test_json_has_the_documented_keys(cli):
         17,
     )
     assert result["transactions"][1] == {
-        "coordinator": "17", "upgrade": "2", "candidate": "2", "phase": None,
-        "possible_phases": ["Cancelled", "Failed"], "compensation": "Not_Required",
-        "failure": None, "failure_hex": None, "tasks": [],
+        "coordinator": "17",
+        "upgrade": "2",
+        "candidate": "2",
+        "phase": None,
+        "possible_phases": ["Cancelled", "Failed"],
+        "compensation": "Not_Required",
+        "failure": None,
+        "failure_hex": None,
+        "tasks": [],
     }
     (finding,) = result["findings"]
     assert "token" in finding.pop("message")
@@ -73,8 +79,13 @@ def test_json_names_the_tasks_and_the_one_to_blame(cli):
     transaction = json.loads(out)["transactions"][1]
     assert transaction["blamed_tasks"] == ["worker-1"]
     assert transaction["tasks"][1] == {
-        "name": "worker-1", "image": "2", "status": "Terminal", "cause": "Unhandled_Exception",
-        "exception_name": "PROGRAM_ERROR", "message": "task failed", "inferred": False,
+        "name": "worker-1",
+        "image": "2",
+        "status": "Terminal",
+        "cause": "Unhandled_Exception",
+        "exception_name": "PROGRAM_ERROR",
+        "message": "task failed",
+        "inferred": False,
     }
 
 

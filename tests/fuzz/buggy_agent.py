@@ -13,7 +13,7 @@ import planted_agent as agent
 from planted_agent import ACK, CANCEL, COMPENSATION, DRAIN, DRAINED, FAILURE, PROMOTE, PROVISION, READY, START
 
 kinds, sent = [], []
-provision = {"epoch": 0, "role": 0, "digest": b""}
+provision = {"epoch": 0, "role": 0, "digest": b"", "split": False}
 faithful_read, faithful_receive, faithful_send = agent.read, agent.receive, agent.send
 faithful_listener = agent.take_listener
 
@@ -40,7 +40,7 @@ def read(size):
     if fires("split-inside-length", len(waiting) == 41 and START in kinds):
         crash()
     if fires("refuses-split-provision", len(waiting) == 60):
-        raise agent.Refusal("short provision")
+        provision["split"] = True
     header = faithful_read(size)
     fields = list(agent.HEAD.unpack(header))
     due, kind, sequence, length = agent.counts["in"] + 1, fields[2], fields[7], fields[8]
@@ -66,6 +66,8 @@ def receive():
             os._exit(0)
         raise
     kinds.append(kind)
+    if provision["split"]:
+        raise agent.Refusal("short provision")
     if kind == PROVISION and len(payload) == 64:
         provision["epoch"], provision["digest"], provision["role"] = struct.unpack(">16xQ32sB7x", payload)
     if fires("long-hello", kind == agent.HELLO and len(payload) > 1000):

@@ -128,6 +128,11 @@ def test_a_silence_that_ends_is_no_hang():
     assert (progress.findings, progress.unconfirmed, progress.suspects) == ([], 1, [])
 
 
+def test_two_seconds_of_silence_are_a_hang_by_default(tmp_path):
+    [finding] = fuzz([*AGENT, "slow-prepare"], tmp_path, cases=1, jobs=1).findings
+    assert finding.judgement == "hang"
+
+
 @pytest.mark.parametrize("traits", [["strict"], ["ready-at-once", "irreversible"]], ids="+".join)
 def test_a_faithful_agent_gives_no_finding(tmp_path, traits):
     run = fuzz([*AGENT, *traits], tmp_path, cases=80, seed=3, jobs=1)
@@ -143,7 +148,7 @@ def test_an_agent_that_declines_every_provision_is_no_finding_and_the_user_is_to
 
 def test_a_finding_keeps_a_capture_its_stderr_and_a_command_that_reproduces_it(tmp_path):
     folder = tmp_path / "a folder"
-    arguments = "fuzz", "--cases", 30, "-o", folder, "--", *AGENT, "shadow-uncompensated"
+    arguments = "fuzz", "--cases", 64, "-o", folder, "--", *AGENT, "shadow-uncompensated"
     result = flyshark(*arguments)
     [kept] = folder.glob("wrong-reply-*")
     assert result.returncode == 1 and "role = Shadow" in result.stdout

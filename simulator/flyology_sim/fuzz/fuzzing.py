@@ -28,11 +28,11 @@ from flyology_sim.fuzz.trials import SECOND_CHANCE, Cell, Target, Trial, Unit, r
 from flyology_sim.hosts.posix_process import resolve_command
 from flyology_sim.hosts.posix_signals import interrupts
 from flyology_sim.images import ScriptStep
+from flyology_sim.peers.script import PATIENCE_S
 from flyology_sim.scenarios.tables import from_toml
 
 DEFAULT_SECONDS = 30.0
 DEFAULT_FOLDER = "fuzz-out"
-HANG_S = 6.0  # and twice the longest silence of a healthy upgrade
 GRACE_S = 5.0  # for shrinking, once the time is up
 CASES_PER_UNIT = 16
 # Each round is planned from the results of those before it, so its size must not depend on the jobs.
@@ -75,7 +75,7 @@ def fuzz(
     coordinator: bool = False,
     provision: Provision = DEFAULT_PROVISION,
     captures: Sequence[StrPath] = (),
-    timeout_s: float | None = None,
+    timeout_s: float = PATIENCE_S,
     jobs: int | None = None,
     scheduler: str | None = None,
     watch: Callable[[Fuzzed], object] = lambda so_far: None,
@@ -93,7 +93,7 @@ def fuzz(
     with interrupts.unwinding(), ExitStack() as stack:
         campaign = stack.enter_context(Campaign(jobs, scheduler))
         provisions = [provision, *(case.provision for case in seeds)]
-        target = _probe(argv, provisions, timeout_s or HANG_S, coordinator)
+        target = _probe(argv, provisions, timeout_s, coordinator)
         folder = Path(folder) if folder is not None else _new_folder()
         stack.enter_context(store.claimed(folder))
         run = _Run(target, folder, _progress_in(folder, argv, coordinator, seed), timeout_s, watch)
@@ -109,16 +109,16 @@ def fuzz(
         return run.finish()
 
 
-def reproduce(finding: StrPath, command: Command, timeout_s: float | None = None) -> Trial:
+def reproduce(finding: StrPath, command: Command, timeout_s: float = PATIENCE_S) -> Trial:
     """Play a finding, given as its folder or its file, at a command. It is there if `verdict.failed`."""
     path = Path(finding) / store.FINDING if os.path.isdir(finding) else Path(finding)
-    argv, stored, hang_s = resolve_command(command), store.load(path, Reproducer), timeout_s or HANG_S
+    argv, stored = resolve_command(command), store.load(path, Reproducer)
     play = stored.play
     if isinstance(play, Misreply):
-        target = _probe(argv, [], hang_s, coordinator=True)
+        target = _probe(argv, [], timeout_s, coordinator=True)
 
         def once() -> Trial:
-            return side_by_side(lambda case, clock: target.play(case, clock, hang_s), [play])[0]
+            return side_by_side(lambda case, clock: target.play(case, clock, timeout_s), [play])[0]
     else:
         try:
             steps = from_toml(tuple[ScriptStep, ...], play.script, "script")
@@ -129,7 +129,7 @@ def reproduce(finding: StrPath, command: Command, timeout_s: float | None = None
 
         def once() -> Trial:
             verdict, reaction, journal, _ = examine_process(
-                argv, steps, play.authority, play.accepted, hang_s
+                argv, steps, play.authority, play.accepted, timeout_s
             )
             if (verdict.judgement, stored.finding.judgement) == (Judgement.STRICTER, Judgement.REFUSED_VALID):
                 verdict = verdict._replace(judgement=Judgement.REFUSED_VALID)
@@ -171,11 +171,11 @@ def _progress_in(folder: Path, argv: list[str], coordinator: bool, seed: int | N
 
 class _Run:
     def __init__(
-        self, target: Target, folder: Path, progress: Progress, timeout_s: float | None,
+        self, target: Target, folder: Path, progress: Progress, hang_s: float,
         watch: Callable[[Fuzzed], object],
     ) -> None:  # fmt: skip
         self._target, self._folder, self._progress, self._watch = target, folder, progress, watch
-        self._hang_s = timeout_s or HANG_S + target.patience_s
+        self._hang_s = hang_s
         self._triage = Triage(target, progress, self._hang_s, self._keep)
         self._began = time.monotonic() - progress.seconds
         self._saved = -inf
