@@ -24,6 +24,9 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
 
+    def __str__(self) -> str:
+        return f"{shown(self.seconds)}, {self.megabytes:.0f} MB"
+
 
 def python(*arguments: str | Path | int) -> Command:
     return (sys.executable, *arguments)

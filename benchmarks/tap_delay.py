@@ -72,4 +72,4 @@ if __name__ == "__main__":
     bare, tapped, python_s = measure()
     added_s = tapped.start_s - bare.start_s
     print(f"per frame: bare {bare.frame_s * 1e6:.0f} us, tapped {tapped.frame_s * 1e6:.0f} us")
-    print(f"start-up: the wrapper adds {added_s * 1e3:.1f} ms, {added_s / python_s:.1f}x `python -c pass`")
+    print(f"start-up: the wrapper adds {added_s * 1e3:.1f} ms; Python's own is {python_s * 1e3:.1f} ms")

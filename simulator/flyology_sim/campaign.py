@@ -140,7 +140,7 @@ class _Cluster:
         try:
             import distributed
         except ImportError as error:
-            raise FlysharkError("--scheduler needs Dask: pip install 'flyology-scapy[dask]'") from error
+            raise FlysharkError("--scheduler needs Dask: pip install 'dask[distributed]'") from error
         self._address = address
         self._dask: Any = distributed
         # It would log, with tracebacks, what is reported here in one line.
