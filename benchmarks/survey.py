@@ -53,9 +53,9 @@ CALLS = [
     Job("flyology_scapy: [decode(bytes.fromhex(line))[0] for line in open(path)]", "hex"),
     Job("flyology_scapy.analysis.dissection: [each.column('flyology.phase') for each in Dissection(path)]"),
     Job("flyshark.views.report: write_report(path, output=out)"),
-    Job("flyology_sim.replay: replay(path)", share=0.1),
+    Job("flyology_sim.api: replay(path)", share=0.1),
     Job(
-        "flyology_sim.simulation, flyology_sim.scenarios.files: simulate(load_scenario(path))",
+        "flyology_sim.api: simulate(load_scenario(path))",
         "scenario",
         0.1,
     ),

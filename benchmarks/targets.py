@@ -74,10 +74,8 @@ def _races(bench: Bench) -> Iterator[Race]:
         "our plugin, analysis included", "an eight-field Lua dissector", 1 / 2,
         lambda: timed(tshark(plugin, *analysed), tshark(HERE / "eight_fields.lua", *fields)),
     )  # fmt: skip
-    yield Race(
-        f"kernel, {messages:,} messages", "SimPy", 2.5,
-        lambda: timed(python(HERE / "kernel_flyshark.py", messages), python(HERE / "kernel_simpy.py", messages)),
-    )  # fmt: skip
+    kernels = [python(HERE / f"kernel_{name}.py", messages) for name in ("flyshark", "simpy")]
+    yield Race(f"kernel, {messages:,} messages", "SimPy", 2.5, lambda: timed(*kernels))
     yield Race(
         f"`explore`, {_DEPLOYMENTS:,} deployments, one core", "Scapy dissecting as many frames", 1, exploring
     )
