@@ -159,7 +159,9 @@ class Image:
             breach = None if breach.rule is rules.UNEXPECTED_FRAME else breach  # each operation asks again
         if breach or self.breaches:
             self._note(place, breach)
-            self._loss.frame(sender, frame, breach and breach.rule, channel)
+            # An active image's Drain_Message is in place whatever its number, so it shows nothing skipped.
+            is_in_place = state is State.Active and frame is not None and frame.kind is Kind.Drain_Message
+            self._loss.frame(sender, frame, breach and breach.rule, channel.resumed and not is_in_place)
             if frame and breach and breach.rule is rules.STRAY_PAYLOAD:
                 self._has_swallowed_a_header = MAGIC.startswith(frame.payload[: len(MAGIC)])
         if frame and frame.kind is Kind.Failure_Message and sender is Sender.Agent:
@@ -331,7 +333,7 @@ class _LossEvidence:
     carried_on = False
     refuted = False
 
-    def frame(self, sender: Sender, frame: Frame | None, rule: Rule | None, channel: Channel) -> None:
+    def frame(self, sender: Sender, frame: Frame | None, rule: Rule | None, skipped: bool) -> None:
         if frame is None or (rule and rule.severity is Severity.error and rule not in _SIGNS_OF_LOSS):
             self.refuted = True
             return
@@ -339,8 +341,8 @@ class _LossEvidence:
             self.first_sender = sender
         if rule is rules.SEQUENCE_GAP:
             self.gap_senders |= {sender}
-        self.needed_skipping |= channel.resumed
-        if self.first_sender not in (None, sender) and frame.kind is not Kind.Failure_Message:
+        self.needed_skipping |= skipped
+        if self.first_sender not in (None, sender):  # a peer that has met a gap cannot even report it
             self.carried_on |= frame.kind not in (Kind.Cancel_Message, Kind.Drain_Message)
 
     def is_proven(self, image: Image) -> bool:

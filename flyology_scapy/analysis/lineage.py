@@ -230,6 +230,8 @@ class Lineage:
         was_promoted = image.phase in PROMOTION_COMMITTED
         if was_promoted and Phase.Completed in verdict.phases:
             self.active = image
+            if image.refusal and image.refusal.read_in not in (None, Phase.Draining_Previous):
+                image.refusal = None  # the coordinator went on, so it cannot fail the next upgrade's drain
             if previous and not (previous.drains or previous.is_over) and continued:
                 is_proven = previous.channel.recorder in _SEES_EVERY_SEND and not previous.has_hole
                 message = f"image {previous.generation} was not drained before the next upgrade began"

@@ -2,6 +2,7 @@ import pytest
 
 from flyology_scapy.analysis.check import check_records
 from flyology_scapy.analysis.rules import RULES, Severity
+from flyology_scapy.protocol.frame import decode, encode
 from flyology_scapy.protocol.wire import Kind
 from tests.analysis.malformed import case
 from tests.analysis.story import summary
@@ -60,3 +61,21 @@ def test_a_capture_may_begin_or_end_anywhere_without_an_error(run):
     records = transcript(run)
     for index in range(len(records)):
         assert errors(records[index:]) == errors(records[:index]) == [], index
+
+
+def test_a_gap_that_no_lost_frame_explains_is_an_error():
+    records = transcript("upgrade_promote")
+    for index, record in enumerate(records):
+        if not record.is_event:
+            frame = decode(record.data)[1]
+            skipping = record._replace(data=encode(frame._replace(sequence=frame.sequence + 1)))
+            found = errors([*records[:index], skipping, *records[index + 1 :]])
+            assert [(f.rule.id, f.place.packet) for f in found] == [("sequence.gap", index + 1)]
+
+
+@pytest.mark.parametrize("kind", [Kind.Acknowledgment, Kind.Provision])
+def test_a_failure_message_after_a_gap_shows_that_the_frames_arrived(kind):
+    records = transcript("prepare_raises")
+    lost = [record for record in records if not record.is_event and record.data[6] == kind][-1]
+    outcomes, rules = summary(check_records([record for record in records if record is not lost]))
+    assert (outcomes, sorted(rules)) == (["Completed", "Failed"], ["capture.hole", "upgrade.failed"])

@@ -152,3 +152,9 @@ def test_the_task_whose_end_caused_a_failure_is_named():
     (transaction,) = check_records(story(f"{text}; Compensation; Failure no; exit 0; close")).transactions
     assert [entry.task.name for entry in transaction.tasks] == [b"server", b"worker"]
     assert [(entry.image, entry.task.message) for entry in transaction.blamed_tasks] == [(1, b"boom")]
+
+
+def test_a_frame_that_an_image_outlived_does_not_fail_the_next_upgrade():
+    odd = f"spawn 1; {GREET}; Capability_Ready; Adopted; Prepared; Start lost=1; Ready; Promote; Ack"
+    outcomes, findings = judged(f"{odd}; spawn 2; {PROMOTE}; on 1; {DRAIN}", Recorder.Model)
+    assert (outcomes, findings) == (["Completed", "Completed"], ["handoff.missing"])
