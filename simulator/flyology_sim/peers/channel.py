@@ -1,6 +1,7 @@
 """One end of a control channel: whole frames, in sequence, under one authority."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from flyology_scapy.protocol.frame import Authority, Frame, declared_length, decode, encode
 from flyology_scapy.protocol.wire import HEADER_LENGTH, Kind, Status
@@ -21,6 +22,8 @@ from flyology_sim.kernel.waiting import Token
 Carrier = Callable[[bytes], Work[None]]
 
 _DECODED = Status.Decoded
+# Runs of the simulator send the same few frames again and again.
+_encode, _decode = lru_cache(maxsize=4096)(encode), lru_cache(maxsize=4096)(decode)
 
 
 def ada_image(member: Kind | Status) -> bytes:
@@ -58,7 +61,7 @@ class Channel:
         if not self.is_open:
             raise self._unusable()
         self._sent += 1
-        data = encode(tuple.__new__(Frame, (kind, self._authority, self._sent, payload)))
+        data = _encode(tuple.__new__(Frame, (kind, self._authority, self._sent, payload)))
         try:
             if self._carrier is None:
                 self.lane.write(data)
@@ -102,7 +105,7 @@ class Channel:
             elif not part:
                 raise self._poison(TransportError(b"socket closed while receiving"))
             elif len(data := data + part) == size:
-                status, frame = decode(data)
+                status, frame = _decode(data)
                 if status is _DECODED:
                     break
                 if status is not Status.Need_More_Data:
