@@ -43,7 +43,8 @@ def demo(folder: StrPath = FOLDER) -> Iterator[str]:
         raise FlysharkError(f"{folder}: cannot make a folder: {error.strerror}") from error
     with TemporaryDirectory() as scratch:
         draft = Path(scratch, "draft")
-        draft.write_bytes((files("flyshark") / "data" / "recording.strace.gz").read_bytes())
+        with replacing(draft) as file:
+            file.write((files("flyshark") / "data" / "recording.strace.gz").read_bytes())
         recording = _placed(draft, folder, "recording", ".strace.gz")
         word = shell_word(recording)
         yield from _step("1. Check a real recording", _checked(recording), f"check {word}")
