@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flyology_scapy.analysis.checker import Checker, Key
+from flyology_scapy.analysis.checker import MAXIMUM_BUSY_COORDINATORS, Checker, Key
 from flyology_scapy.analysis.episodes import Episodes
 from flyology_scapy.analysis.image import Image
 from flyology_scapy.analysis.repeats import Model, Repeats
@@ -81,7 +81,10 @@ class BulkChecker:
         self._scalar_episodes = 0
         self._hits: list[tuple[int, int, bytes]] = []
         # An unfinished last episode waits for the next round, as long as it is still growing.
-        may_hold = not is_final and len(orders) < 2 * MAXIMUM_HELD_ROWS
+        is_crowded = (
+            len(orders) >= 2 * MAXIMUM_HELD_ROWS or len(episodes.keys) > 2 * MAXIMUM_BUSY_COORDINATORS
+        )
+        may_hold = not (is_final or is_crowded)
         is_growing = (
             episodes.orders[np.take(episodes.bounds, episodes.group_ends) - 1] >= first_fresh
         ) & may_hold

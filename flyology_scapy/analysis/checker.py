@@ -21,7 +21,7 @@ from flyology_scapy.capture.events import (
 from flyology_scapy.capture.records import ORIGIN_SHIFT, Record
 from flyology_scapy.protocol.conversation import State
 from flyology_scapy.protocol.frame import Authority, decode
-from flyology_scapy.protocol.wire import HEADER, Kind, Sender
+from flyology_scapy.protocol.wire import KIND_OFFSET, Kind, Sender
 
 # Past these, the one heard from longest ago is judged as if the capture had ended for it.
 MAXIMUM_BUSY_COORDINATORS = 20_000
@@ -30,7 +30,6 @@ MAXIMUM_LOOSE_CHANNELS = 2_000
 
 Key = tuple[int, int]  # a coordinator: its process's origin, and its id
 
-_KIND_OFFSET = HEADER.by_name["kind"].offset
 _HELLO = bytes([Kind.Hello])
 _decode_event = lru_cache(maxsize=1024)(decode_event)
 
@@ -85,7 +84,7 @@ class Checker:
         """The transaction that this record begins, if it begins one."""
         if isinstance(event, Spawn | SpawnFailed):
             return authority_of(event)
-        if record.is_event or record.data[_KIND_OFFSET : _KIND_OFFSET + 1] != _HELLO:
+        if record.is_event or record.data[KIND_OFFSET : KIND_OFFSET + 1] != _HELLO:
             return None
         status, hello = decode(record.data)
         if status or hello.sequence != 1 or record.sender is not Sender.Coordinator:

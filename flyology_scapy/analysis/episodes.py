@@ -23,7 +23,16 @@ from flyology_scapy.capture.events import (
     decode_event,
 )
 from flyology_scapy.capture.records import ORIGIN_SHIFT, RECORDER_SHIFT
-from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, PAYLOADS, PROOF, PROVISION, Kind, Sender
+from flyology_scapy.protocol.wire import (
+    AUTHORITY_BYTES,
+    HEADER,
+    HEADER_LENGTH,
+    PAYLOADS,
+    PROOF,
+    PROVISION,
+    Kind,
+    Sender,
+)
 
 Words = NDArray[np.uint64]
 
@@ -91,7 +100,7 @@ class _Heads:
         )
 
         # An event's authority goes where a frame has it. Its words stay big-endian: most are only compared.
-        offset = HEADER.by_name["coordinator"].offset
+        offset = AUTHORITY_BYTES.start
         events = np.flatnonzero(is_named_event)
         authority = header.at(offset, _AUTHORITY, AUTHORITY_SIZE)
         authority[events] = gather(batch.buffer, batch.start[events] + PREFIX_LENGTH, _AUTHORITY)

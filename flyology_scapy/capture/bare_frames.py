@@ -6,12 +6,11 @@ from numpy.typing import NDArray
 from flyology_scapy.capture.batch import HEADER_DTYPE, Batch, Ints, gather, valid_headers
 from flyology_scapy.capture.events import PREFIX_LENGTH, EventType
 from flyology_scapy.capture.records import DEFAULT_CHANNEL, IMAGE_MASK, Recorder, origin_id
-from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, Kind
+from flyology_scapy.protocol.wire import AUTHORITY_BYTES, HEADER_LENGTH, Kind
 
 MAXIMUM_AUTHORITIES = 131_072  # beyond this, the older half is forgotten
 
 _AUTHORITY = np.dtype("V24")
-_AUTHORITY_OFFSET = HEADER.by_name["coordinator"].offset
 _OPENING_EVENTS = (EventType.Spawn, EventType.Spawn_Failed, EventType.Running)
 _NO_AUTHORITY = origin_id(Recorder.Unknown, b"") | IMAGE_MASK  # for bytes that come before any frame
 
@@ -40,7 +39,7 @@ class ChannelsByAuthority:
         named = is_frame | is_spawn
         sequence = (headers["sequence"] * is_frame)[named]
         opens = (is_spawn | (headers["kind"] == Kind.Hello) & (headers["sequence"] == 1))[named]
-        at = (start + np.where(is_event, PREFIX_LENGTH, _AUTHORITY_OFFSET))[named]
+        at = (start + np.where(is_event, PREFIX_LENGTH, AUTHORITY_BYTES.start))[named]
         before = np.array([self._latest], np.uint64)
         channels = self._of_named(
             gather(batch.buffer, at, _AUTHORITY), opens, sequence, batch.sender[rows[named]]

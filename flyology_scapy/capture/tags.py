@@ -17,7 +17,7 @@ from flyology_scapy.capture.exported_pdu import (
 )
 from flyology_scapy.capture.pcap.packets import Packets
 from flyology_scapy.capture.records import ORIGIN_PREFIX, ORIGIN_SHIFT
-from flyology_scapy.protocol.wire import HEADER, Sender
+from flyology_scapy.protocol.wire import KIND_OFFSET, Sender
 
 MAXIMUM_TAGS = 64
 SNAPPED = b"cut off by the capture's snap length"
@@ -25,7 +25,6 @@ SNAPPED = b"cut off by the capture's snap length"
 _SOURCE_PORT_TAG, _DESTINATION_PORT_TAG = 25, 26
 _VALUE_TAGS = (Tag.Source, Tag.Destination, Tag.Direction, _SOURCE_PORT_TAG, _DESTINATION_PORT_TAG)
 _NO_DIRECTION = 0xFFFF_FFFF
-_KIND_OFFSET = HEADER.by_name["kind"].offset
 # What follows the name in our own files: three tags, each with its value, and the end tag.
 _OWN_WORDS = np.frombuffer(tags(0, 0, False)[len(NAME_TAGS[False]) :], ">u4")
 
@@ -123,7 +122,7 @@ def _in_any_order(packets: Packets) -> _Tagged:
     is_ours = (is_event | named(FRAME_DISSECTOR)) & (ended | (packets.missing > 0))
     source, destination, direction, source_port, destination_port = values.values()
     from_origin, to_origin = source >> 24 >= ORIGIN_PREFIX, destination >> 24 >= ORIGIN_PREFIX
-    by_kind = SENDER_OF_KIND[buffer[at + _KIND_OFFSET]] * (at + _KIND_OFFSET < end)
+    by_kind = SENDER_OF_KIND[buffer[at + KIND_OFFSET]] * (at + KIND_OFFSET < end)
     implied = np.where(is_event, to_origin & ~from_origin, by_kind)
     sender = np.where(direction <= Sender.Agent, direction, implied)
     # Between real addresses, as Wireshark exports them, only the ports tell connections apart.

@@ -13,6 +13,7 @@ from flyology_scapy.layers.replies import is_reply
 from flyology_scapy.protocol.frame import Authority, Frame, decode, encode
 from flyology_scapy.protocol.stream import StreamDecoder
 from flyology_scapy.protocol.wire import (
+    AUTHORITY_BYTES,
     COMPENSATION,
     HEADER,
     HEADER_LENGTH,
@@ -31,7 +32,6 @@ from flyology_scapy.protocol.wire import (
 MAXIMUM_STACKED_FRAMES = 100
 
 _LENGTH = HEADER.by_name["length"]
-_AUTHORITY = slice(HEADER.by_name["coordinator"].offset, HEADER.by_name["sequence"].offset)
 
 
 class _Measured(int):
@@ -125,7 +125,7 @@ class Flyology(_FixedLayer):
         return text
 
     def hashret(self) -> bytes:
-        return self.self_build()[_AUTHORITY]
+        return self.self_build()[AUTHORITY_BYTES]
 
     def answers(self, other: Packet) -> int:
         return any(

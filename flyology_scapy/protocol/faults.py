@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from flyology_scapy.protocol.wire import HEADER, Kind
+from flyology_scapy.protocol.wire import KIND_OFFSET, Kind
 
 WireAction = Literal["delay", "split", "corrupt", "repeat", "cut", "drop"]
-
-_KIND_OFFSET = HEADER.by_name["kind"].offset
 
 
 class Piece(NamedTuple):
@@ -58,7 +56,7 @@ class FaultyWire:
         self.fired: list[WireFault] = []
 
     def carry(self, frame: bytes) -> list[Piece]:
-        kind = frame[_KIND_OFFSET] if len(frame) > _KIND_OFFSET else 0
+        kind = frame[KIND_OFFSET] if len(frame) > KIND_OFFSET else 0
         self._seen[kind] = occurrence = self._seen.get(kind, 0) + 1
         fault = self._faults.get((kind, occurrence))
         if fault is None:

@@ -180,8 +180,11 @@ HEADER = Layout(
         Status.Oversized_Payload,
     ],
 )
+KIND_OFFSET = HEADER.by_name["kind"].offset
+AUTHORITY_BYTES = slice(HEADER.by_name["coordinator"].offset, HEADER.by_name["sequence"].offset)
 
 _PAYLOAD_TESTS = (Status.Nonzero_Reserved, Status.Invalid_Value)
+
 PROVISION = Layout(
     "provision",
     [

@@ -1,9 +1,7 @@
 """flyshark conform"""
 
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -17,19 +15,7 @@ from flyology_sim.conform.suite import MAXIMUM_JOBS, conform, select_cases
 from flyology_sim.peers.script import PATIENCE_S
 from flyshark.commands.agent_options import chosen_provision, provision_options, seconds
 from flyshark.views.conformance import as_json, as_junit, text_lines
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[int, int], object]]:
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Cases", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+from flyshark.views.progress import counting
 
 
 @click.command("conform", context_settings={"allow_interspersed_args": False})
@@ -99,7 +85,7 @@ def command(
     with ExitStack() as outputs:
         # Opened first, so that a mistyped path does not cost a whole run.
         junit_file = outputs.enter_context(replacing(junit, inputs)) if junit is not None else None
-        with _progress() as progress:
+        with counting("Cases") as progress:
             report = conform(
                 agent, given, select=select, known=known, timeout_s=timeout, jobs=jobs, progress=progress
             )

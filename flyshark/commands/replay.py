@@ -17,6 +17,7 @@ from flyology_scapy.protocol.wire import AUTHORITY_FLAGS
 from flyology_scapy.text import printable
 from flyology_sim.peers.script import PATIENCE_S
 from flyology_sim.replay import Replay, replay, scenario_of
+from flyshark.commands.agent_options import seconds
 from flyshark.commands.options import input_files, upgrade_option
 from flyshark.views import replay as view
 from flyshark.views.progress import counting, with_progress
@@ -25,7 +26,7 @@ _SPEEDS = {"recorded": 1.0, "full": math.inf}
 _SEEDS_TRIED = 16
 _FORMS = {
     "the simulator": {"output", "scenario", "quiet"},
-    "-- AGENT": {"output", "speed", "authority", "patience_s"},
+    "-- AGENT": {"output", "quiet", "speed", "authority", "patience_s"},
     "--as-agent": {"output", "speed", "as_agent", "wrapper"},
 }
 
@@ -47,12 +48,6 @@ def _speed(text: str) -> float:
     if not (speed := _SPEEDS.get(text) or float(text)) > 0:
         raise ValueError("give recorded, full, or a factor above 0")
     return speed
-
-
-def _patience(text: str) -> float:
-    if not 0 < (seconds := float(text)) <= 1e6:
-        raise ValueError("give seconds, above 0 and up to 1,000,000")
-    return seconds
 
 
 def _authority(text: str) -> Authority:
@@ -78,7 +73,7 @@ def _authority(text: str) -> Authority:
 @click.option(
     "--timeout",
     "patience_s",
-    type=_patience,
+    type=seconds,
     metavar="SECONDS",
     help=f"How much longer than recorded a reply may take. Default: {PATIENCE_S:g}.",
 )
@@ -175,14 +170,16 @@ def _save_scenario(result: Replay, path: str) -> None:
         click.echo(printable(f"flyshark: {path}: {advice}"), err=True)
 
 
-def _at_agent(files: tuple[str, ...], agent: list[str], upgrade: int | None, **options: Any) -> int:
+def _at_agent(
+    files: tuple[str, ...], agent: list[str], upgrade: int | None, quiet: bool, **options: Any
+) -> int:
     from flyology_sim.replay.at_agent import replay_at_agent
 
     with counting("Replaying") as progress:
         result = replay_at_agent(
             *files, agent=agent, upgrade=upgrade, reading=with_progress, progress=progress, **options
         )
-    _print(view.played(result), options.get("output") == "-")
+    _print(view.played(result._replace(races=[]) if quiet else result), options.get("output") == "-")
     return int(not result.ok)
 
 

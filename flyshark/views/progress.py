@@ -1,17 +1,19 @@
-"""A progress bar for reading captures. It appears only on a terminal, and only when the work is long."""
+"""Progress bars. They appear only on a terminal, and only when the work is long."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from flyology_scapy.capture.batch import Batch
-from flyology_scapy.capture.source import Capture
+if TYPE_CHECKING:  # `conform` needs no NumPy
+    from flyology_scapy.capture.batch import Batch
+    from flyology_scapy.capture.source import Capture
 
 PATIENCE_S = 1.0
 
 
-def with_progress(capture: Capture) -> Iterator[Batch]:
+def with_progress(capture: "Capture") -> Iterator["Batch"]:
     batches = iter(capture)
     deadline = time.monotonic() + PATIENCE_S
     for batch in batches:
@@ -20,7 +22,7 @@ def with_progress(capture: Capture) -> Iterator[Batch]:
             yield from _with_bar(capture, batches)
 
 
-def _with_bar(capture: Capture, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _with_bar(capture: "Capture", batches: Iterator["Batch"]) -> Iterator["Batch"]:
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 

@@ -56,6 +56,8 @@ def task_text(entry: ImageTask) -> str:
 
 def task_ending(task: Task) -> str:
     if task.cause == ExitCause.Unhandled_Exception:
+        if task.inferred:
+            return "raised an exception"
         message = f': "{shown(task.message)}{"..." * task.message_truncated}"' if task.message else ""
         return f"raised {shown(task.exception_name)}{'...' * task.name_truncated}{message}"
     endings = {ExitCause.Normal_Completion: "completed", ExitCause.Abnormal_Completion: "was aborted"}

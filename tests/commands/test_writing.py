@@ -108,10 +108,12 @@ def test_ctrl_c_leaves_the_earlier_file(name, tmp_path):
     (earlier := tmp_path / "out").write_text("earlier")
     os.mkfifo(source := tmp_path / "source")
     words = [{OUT: earlier, CAPTURE: source}.get(word, word) for word in WRITERS[name]]
-    with subprocess.Popen([*FLYSHARK, *words], stderr=subprocess.PIPE, text=True) as process:
-        with open(source, "wb", buffering=0) as pipe:  # it opens once the command is reading
-            pipe.write(CAPTURE.read_bytes())
-            time.sleep(0.2)
-            process.send_signal(signal.SIGINT)
-            assert (process.stderr.read(), process.wait()) == ("flyshark: interrupted\n", 130)
+    with (
+        subprocess.Popen([*FLYSHARK, *words], stderr=subprocess.PIPE, text=True) as process,
+        open(source, "wb", buffering=0) as pipe,  # it opens once the command is reading
+    ):
+        pipe.write(CAPTURE.read_bytes())
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == ("flyshark: interrupted\n", 130)
     assert (earlier.read_text(), sorted(tmp_path.iterdir())) == ("earlier", [earlier, source])

@@ -24,7 +24,15 @@ from flyology_scapy.capture.events import (
 from flyology_scapy.capture.records import ORIGIN_SHIFT, Recorder, recorder_of
 from flyology_scapy.protocol.conversation import DONE
 from flyology_scapy.protocol.policy import Phase
-from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, PROOF, PROVISION, Kind, Sender, Status
+from flyology_scapy.protocol.wire import (
+    AUTHORITY_BYTES,
+    HEADER_LENGTH,
+    PROOF,
+    PROVISION,
+    Kind,
+    Sender,
+    Status,
+)
 
 # Past this, half are forgotten: the finished ones first, then the oldest.
 MAXIMUM_CHANNELS = 100_000
@@ -33,7 +41,6 @@ LABEL = np.dtype([(name, ">u8") for name in ("channel", "coordinator", "upgrade"
 STAMP = np.dtype([(name, np.int64) for name in ("index", "number", "time_ns")])
 
 _SENDERS = tuple(Sender)
-_NAME_OFFSET = HEADER.by_name["coordinator"].offset
 _PROVISIONED_OFFSET = HEADER_LENGTH + PROVISION.by_name["topology_epoch"].offset  # a proof lies here
 _SEQUENCE_BITS = 8
 _COMMAND, _ANSWERS_LATEST = int(Link.Command), int(Link.Answers_Latest)
@@ -178,7 +185,7 @@ def _digest(frames: Frames) -> tuple[list[Hashable], list[bytes | None], list[An
     is_clean: Mask = (kind > 0) & (may_be_any_size | is_empty) & (sequence < 1 << _SEQUENCE_BITS)
     codes = (kind.astype(np.uint64) << 1 | batch.sender) << _SEQUENCE_BITS | sequence
     tokens: list[Hashable] = (codes * is_clean).tolist()
-    names = frames.headers.at(_NAME_OFFSET, f"V{NAME.size}", NAME.size).astype(object)
+    names = frames.headers.at(AUTHORITY_BYTES.start, f"V{NAME.size}", NAME.size).astype(object)
     names[batch.is_event] = None
     extras = np.full(len(batch), None, object)
     for layout, offset in ((PROVISION, _PROVISIONED_OFFSET), (PROOF, HEADER_LENGTH)):

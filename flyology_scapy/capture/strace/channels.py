@@ -15,9 +15,9 @@ from flyology_scapy.capture.records import Record, Recorder, origin_id
 from flyology_scapy.capture.strace.model import Coordinator, Image, Process, remember
 from flyology_scapy.capture.strace.syntax import Call
 from flyology_scapy.protocol.frame import Authority
-from flyology_scapy.protocol.wire import HEADER, MAGIC, Kind, Sender
+from flyology_scapy.protocol.wire import KIND_OFFSET, MAGIC, Kind, Sender
 
-_KIND = slice(HEADER.by_name["kind"].offset, HEADER.by_name["kind"].offset + 1)
+_KIND = slice(KIND_OFFSET, KIND_OFFSET + 1)
 _DRAIN, _EXPECT_CAPABILITY = bytes([Kind.Drain_Message]), bytes([Kind.Expect_Capability])
 _COORDINATOR, _AGENT = Sender
 _MAXIMUM_LENGTH = 2**32 - 1

@@ -5,12 +5,11 @@ from functools import lru_cache
 from flyology_scapy.capture.records import IMAGE_MASK, Recorder, origin_id
 from flyology_scapy.capture.tcp.lane import resembles_header
 from flyology_scapy.capture.tcp.segments import IPV4_MAPPED
-from flyology_scapy.protocol.wire import HEADER, MAGIC, MAXIMUM_FRAME, VERSION, sender_of
+from flyology_scapy.protocol.wire import KIND_OFFSET, MAGIC, MAXIMUM_FRAME, VERSION, sender_of
 
 MAXIMUM_PROBE_BYTES = 4 * MAXIMUM_FRAME  # of a connection, to show that it is Flyology's
 DECISIVE_LEAD = 2  # so that one frame from the wrong side cannot turn the channel round
 
-_KIND_OFFSET = HEADER.by_name["kind"].offset
 _OPENING = MAGIC + VERSION.to_bytes(2)
 _ADDRESS_LENGTH = 16
 
@@ -62,11 +61,11 @@ class Evidence:
 
     def remnant(self, side: int, data: bytes) -> None:
         """The start of a frame whose end is not in the capture."""
-        if data.startswith(_OPENING) and len(data) > _KIND_OFFSET:
+        if data.startswith(_OPENING) and len(data) > KIND_OFFSET:
             self._vote(side, data, self._last[side] is not False)
 
     def _vote(self, side: int, data: bytes, is_in_place: bool) -> None:
-        coordinator = side ^ sender_of(data[_KIND_OFFSET])
+        coordinator = side ^ sender_of(data[KIND_OFFSET])
         self._lead += 1 if coordinator else -1
         if data.startswith(MAGIC):
             self._recognised |= is_in_place

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from flyology_scapy.capture.events import Exit, Killer, Spawn, Task
 from flyology_scapy.protocol.policy import Command, Phase
-from flyology_sim.hosts.journal import KIND_OFFSET, Fact, Fired, Transition
+from flyology_scapy.protocol.wire import KIND_OFFSET
+from flyology_sim.hosts.journal import Fact, Fired, Transition
 from flyology_sim.hosts.virtual_sockets import WAKE_UP_NS
 from flyology_sim.images import Fault
 from flyology_sim.scenarios.run import Run

@@ -8,11 +8,9 @@ from flyology_scapy.capture.events import Close, Closing, Event, Exit, Unread, e
 from flyology_scapy.capture.records import Record
 from flyology_scapy.protocol.policy import Command, Phase
 from flyology_scapy.protocol.stream import StreamDecoder
-from flyology_scapy.protocol.wire import HEADER, Kind, Sender
+from flyology_scapy.protocol.wire import KIND_OFFSET, Kind, Sender
 from flyology_sim.images import Fault
 from flyology_sim.kernel.core import Kernel
-
-KIND_OFFSET = HEADER.by_name["kind"].offset
 
 
 class Fact(Enum):

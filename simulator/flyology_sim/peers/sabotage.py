@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from flyology_scapy.protocol.faults import FaultyWire, WireFault
+from flyology_scapy.protocol.wire import KIND_OFFSET
 from flyology_sim.hosts.interface import ControlLane
-from flyology_sim.hosts.journal import KIND_OFFSET, Fired, Journal
+from flyology_sim.hosts.journal import Fired, Journal
 from flyology_sim.images import Fault, KillFault
 from flyology_sim.kernel.core import Context
 

@@ -13,8 +13,15 @@ from flyology_scapy.capture.events import Carried, Close, Descriptor, Exit, Spaw
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.payloads import Provision, decode_payload, encode_payload
 from flyology_scapy.protocol.task_results import ExitCause
-from flyology_scapy.protocol.wire import HEADER_LENGTH, Compensation, Kind, Sender
-from flyology_sim.hosts.journal import KIND_OFFSET, Fired, Item
+from flyology_scapy.protocol.wire import (
+    AUTHORITY_BYTES,
+    HEADER_LENGTH,
+    KIND_OFFSET,
+    Compensation,
+    Kind,
+    Sender,
+)
+from flyology_sim.hosts.journal import Fired, Item
 from flyology_sim.hosts.virtual import VirtualHost
 from flyology_sim.images import (
     Hook,
@@ -42,7 +49,6 @@ UNKNOWN_MESSAGE = b"not on the wire"
 _HOOKS: tuple[Hook, ...] = ("prepare", "ready", "promoted", "request_stop")
 _MAXIMUM_PACKETS = 64  # no real channel has as many, so a divergence lies within them
 _MAXIMUM_SHAPES = 10_000
-_AUTHORITY = slice(8, 32)
 
 
 class Conduct(NamedTuple):
@@ -222,11 +228,11 @@ def _shape(track: Track) -> tuple[object, ...]:
     shape: list[object] = []
     for packet in track.packets[1:]:
         item: object = packet.item
-        if type(item) is bytes and item[_AUTHORITY] == authority:
+        if type(item) is bytes and item[AUTHORITY_BYTES] == authority:
             payload = item[HEADER_LENGTH:]
             item = (
-                item[: _AUTHORITY.start],
-                item[_AUTHORITY.stop : HEADER_LENGTH],
+                item[: AUTHORITY_BYTES.start],
+                item[AUTHORITY_BYTES.stop : HEADER_LENGTH],
                 known.get(payload, payload),
             )
         shape += packet.sender, type(item), item

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from operator import attrgetter
 
+from flyology_scapy.analysis.channel import SEES_PROCESSES
 from flyology_scapy.capture.events import Call, Descriptor, Hole, Running, Spawn, SpawnFailed
-from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.conversation import TABLE, State
 from flyology_scapy.protocol.frame import Frame, encode
 from flyology_scapy.protocol.payloads import Proof, Provision, decode_payload, encode_payload
@@ -19,7 +19,6 @@ from flyology_sim.replay.tracks import Life, Packet, Track, kind_of
 
 Talk = tuple[tuple[Kind, int], ...]  # each frame's kind and sequence
 
-_SEES_HANDOFFS = (Recorder.Strace, Recorder.Tap, Recorder.Model)
 _LONGEST_TALK = 32
 _TALKS_TRIED = 16
 _FIRST_DRAIN = (Kind.Drain_Message, 6)  # all before it is the life of an active image
@@ -103,7 +102,7 @@ def _with_unseen_events(track: Track, packets: list[Packet]) -> list[Packet]:
     assert track.authority
     first = track.recorded[0]
     is_spawned = isinstance(first.item, Spawn | SpawnFailed)
-    is_blind = not is_spawned and track.recorder not in _SEES_HANDOFFS
+    is_blind = not is_spawned and track.recorder not in SEES_PROCESSES
     if is_spawned and packets is track.recorded:
         return packets
     whole = [] if is_spawned else [first.assume(Sender.Coordinator, Spawn(*track.authority, 0, b""))]

@@ -6,8 +6,7 @@ from operator import attrgetter
 from flyology_scapy.capture.events import Call, Close, Return, Spawn
 from flyology_scapy.capture.records import IMAGE_MASK, Recorder
 from flyology_scapy.protocol.faults import WireFault
-from flyology_scapy.protocol.wire import Kind, Sender
-from flyology_sim.hosts.journal import KIND_OFFSET
+from flyology_scapy.protocol.wire import KIND_OFFSET, Kind, Sender
 from flyology_sim.hosts.virtual import FIRST_PID
 from flyology_sim.replay.tracks import Life, Track, kind_of
 

@@ -15,9 +15,8 @@ from flyology_scapy.capture.events import (
 )
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.faults import WireFault
-from flyology_scapy.protocol.wire import Kind, Sender
+from flyology_scapy.protocol.wire import KIND_OFFSET, Kind, Sender
 from flyology_sim.hosts.interface import SIGKILL, Listener
-from flyology_sim.hosts.journal import KIND_OFFSET
 from flyology_sim.images import DescriptorFault
 from flyology_sim.replay.damage import damages, frames_from, may_repeat, occurrence_of
 from flyology_sim.replay.findings import Cause

@@ -23,8 +23,7 @@ from flyology_scapy.capture.events import (
 from flyology_scapy.capture.records import IMAGE_MASK, Record, Recorder, recorder_of
 from flyology_scapy.protocol.frame import Authority, Frame, decode
 from flyology_scapy.protocol.payloads import Provision, decode_payload
-from flyology_scapy.protocol.wire import HEADER_LENGTH, Kind, Sender
-from flyology_sim.hosts.journal import KIND_OFFSET
+from flyology_scapy.protocol.wire import HEADER_LENGTH, KIND_OFFSET, Kind, Sender
 
 _ACTIONS = {bytes, Spawn, SpawnFailed, Descriptor, Close, Call, Return}
 _KINDS = {bytes([kind]): kind for kind in Kind}
