@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measuring import FLYSHARK, HERE, ONE_UPGRADE, Bench, Command, python, shown
@@ -10,7 +11,7 @@ FIELDS = [
     f"-eflyology.{name}" for name in ("kind", "coordinator", "upgrade", "candidate", "sequence", "length")
 ]
 MOST_MEGABYTES = 300
-_DEPLOYMENTS = 6_000
+_DEPLOYMENTS = 4_000
 _CASES = 600
 _PLAIN_AGENT = python("-I", "-S", HERE.parent / "tests" / "real" / "planted_agent.py")
 
@@ -32,10 +33,10 @@ def _races(bench: Bench) -> Iterator[Race]:
     def checking(name: str, peer: str) -> tuple[float, float]:
         return timed((*FLYSHARK, "check", "-q", bench.input(name)), python(HERE / peer, bench.input(name)))
 
-    def exploring() -> tuple[float, float]:
+    def exploring(*capture: Path) -> tuple[float, float]:
         ours = (*FLYSHARK, "explore", "--jobs", 1, "--runs", _DEPLOYMENTS, "-o", bench.folder / "explored")
         [frames] = re.findall(r"upgrades, ([\d,]+) frames", bench.text_of(ours))
-        return timed(ours, python(HERE / "scapy_dissect.py", frames.replace(",", "")))
+        return timed(ours, python(HERE / "scapy_dissect.py", frames.replace(",", ""), *capture))
 
     def fuzzing() -> tuple[float, float]:
         # Both keep to one core: a loop has no other, and the fuzzer's cases would overlap on more.
@@ -76,9 +77,11 @@ def _races(bench: Bench) -> Iterator[Race]:
     )  # fmt: skip
     kernels = [python(HERE / f"kernel_{name}.py", messages) for name in ("flyshark", "simpy")]
     yield Race(f"kernel, {messages:,} messages", "SimPy", 2.5, lambda: timed(*kernels))
+    explored = f"`explore`, {_DEPLOYMENTS:,} deployments, one core"
     yield Race(
-        f"`explore`, {_DEPLOYMENTS:,} deployments, one core", "Scapy dissecting as many frames", 1, exploring
+        explored, "Scapy reading as many frames from a file", 1, lambda: exploring(bench.input("upgrades"))
     )
+    yield Race(explored, "Scapy dissecting as many bare frames in memory", 1, exploring)
     yield Race(f"`fuzz`, {_CASES} cases, one core", "starting and greeting the agent", 1 / 2, fuzzing)
     yield Race("the tap's added start-up", "`python -c pass`", 1 / 5, tapping)
 

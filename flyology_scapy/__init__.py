@@ -37,6 +37,7 @@ _MODULES = {
     "protocol.policy": ("Phase",),
     "protocol.wire": ("Kind", "Status"),
 }
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> object:
@@ -49,4 +50,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted(name for names in _MODULES.values() for name in names)
+    return sorted(__all__)

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader, RawIOBase
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, NamedTuple
 
 from flyology_scapy.capture import procfs
@@ -171,7 +172,7 @@ class _Strace(RawIOBase):
         self._detaching = False
         self._linger_until: float | None = None
         self._tracker = Tracker(set())
-        self._errors = open(os.memfd_create("strace"), "w+b")  # noqa: SIM115
+        self._errors = TemporaryFile()  # noqa: SIM115
         calls = ",".join(sorted(f"?{name.decode()}" for name in CALLS))
         flags = [
             "-f",
@@ -250,7 +251,7 @@ class _Strace(RawIOBase):
             self.detach()
 
     def close(self) -> None:
-        if not self.closed:
+        if not self.closed and hasattr(self, "_output"):  # finalizing calls this, even after a failed start
             super().close()
             finished = select.select([self._output], [], [], 0)[0] and not os.read(self._output.fileno(), 1)
             self._output.close()

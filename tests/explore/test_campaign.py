@@ -66,5 +66,5 @@ def test_an_unreachable_scheduler_is_one_line(monkeypatch):
 
 def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(FlysharkError, match=r"flyology-scapy\[dask\]"):
+    with pytest.raises(FlysharkError, match=r"dask\[distributed\]"):
         Campaign(scheduler="unused")

@@ -52,6 +52,11 @@ def test_our_agent_ends_as_simulated(name, tmp_path):
     assert len(check(tmp_path / "run.pcapng").transactions) == len(real.run.facts()) + ("missing" in name)
 
 
+def test_an_exit_during_a_sleep_is_seen_with_no_pidfd(monkeypatch):
+    monkeypatch.delattr("os.pidfd_open", raising=False)
+    assert run_scenario(load_scenario("hazard-snapshot-kills-promoted-image"), OURS).findings == []
+
+
 @pytest.mark.parametrize("name", FROM_OUTSIDE)
 def test_a_foreign_agent_ends_as_simulated(name):
     scenario = load_scenario(name)

@@ -20,7 +20,7 @@ from flyology_sim.hosts.posix_sockets import PosixCapabilityLane, PosixControlLa
 from flyology_sim.kernel.waiting import Signal
 
 OUTPUT_BYTES = 16 << 10  # the end of an image's stdout and stderr is kept
-EXIT_POLL_S = 0.002  # where the system has no descriptor for a process
+EXIT_POLL_S = 0.002  # where the system, or this build of Python, has no descriptor for a process
 EXTRA_FD = CAPABILITY_FD + 1
 _PIPE_BYTES = 1 << 16
 
@@ -70,18 +70,21 @@ class PosixProcess:
         self.capability = PosixCapabilityLane(clock, capability, journal, number, Sender.Coordinator)
         os.set_blocking(self._output, False)
         clock.attend(self._output, self._read_output)
-        with suppress(AttributeError, OSError):
+        try:
             self._pidfd = os.pidfd_open(self.pid)
             clock.attend(self._pidfd, self.poll)
+        except (AttributeError, OSError):
+            clock.kernel.context("reaper").spawn(self._poll_until_exit())
+
+    async def _poll_until_exit(self) -> None:
+        while not self.poll():
+            await self._clock.kernel.sleep(EXIT_POLL_S)
 
     def poll(self) -> Exit | None:
         return self._exit or self._reap(os.WNOHANG)
 
     def watch(self) -> None:
         self._ended.watch()
-        kernel = self._clock.kernel
-        if self._pidfd < 0 and kernel.current:
-            kernel.alarm(kernel.current, kernel.deadline(EXIT_POLL_S))
 
     def kill(self, killer: Killer) -> None:
         if not (self._exit or self._reap(os.WNOHANG)):
