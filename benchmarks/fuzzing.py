@@ -107,6 +107,7 @@ def apart(seconds: float = 30) -> None:
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the planted crashes would leave core files
     modes = {mode.__name__: mode for mode in (rate, together, apart)}
     if sys.argv[1:2] not in [[name] for name in modes]:
         raise SystemExit(__doc__)

@@ -4,13 +4,15 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 
-from tests.fuzz.bugs import AGENT
-from tests.support import CAPTURES, FLYSHARK, flyshark
+from tests.support import CAPTURES, FLYSHARK, ROOT, flyshark
 
+# With -B, since a full disk would leave its bytecode cut short.
+AGENT = [sys.executable, "-B", "-I", "-S", ROOT / "tests" / "real" / "planted_agent.py"]
 CAPTURE = CAPTURES / "real" / "upgrade_promote.pcapng"
 OUT = object()
 FILE_WRITERS = {
