@@ -1,6 +1,6 @@
 """Records out of packets of link type 252."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,8 @@ def tagged_records(packets: Packets) -> tuple[Batch, Mask]:
     """The records, and which of the packets they are."""
     tagged = _as_we_write(packets)
     if len(others := np.flatnonzero(~tagged.is_ours)):
-        for column, values in zip(tagged, _in_any_order(packets.take(others)), strict=True):
+        columns: tuple[NDArray[Any], ...] = tagged
+        for column, values in zip(columns, _in_any_order(packets.take(others)), strict=True):
             column[others] = values
     is_ours, is_event, tags_length, source, destination, sender = tagged
     from_agent = sender == Sender.Agent
