@@ -1,6 +1,5 @@
 """flyshark fuzz beside its peers, each on every core.
 
-python -m benchmarks.fuzzing rate [CASES]          cases/s, against loops that only greet the agent
 python -m benchmarks.fuzzing together [SECONDS]    bugs found, against boofuzz: one agent has them all
 python -m benchmarks.fuzzing apart [SECONDS]       the same, with an agent and a budget for each bug
 """
@@ -12,41 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.measuring import FLYSHARK
 from flyology_sim.campaign import cores
 from flyology_sim.fuzz.fuzzing import Fuzzed, fuzz
 from flyology_sim.fuzz.store import STDERR
 from tests.fuzz.bugs import AGENT, BUGS
 
 Times = dict[str, float]
-
-
-def _cost(commands: Sequence[Sequence[object]]) -> tuple[float, float]:
-    """Seconds of the clock and of processors, for commands run side by side."""
-    began, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
-    for process in [subprocess.Popen(list(map(str, each)), stdout=subprocess.DEVNULL) for each in commands]:
-        if process.wait():
-            raise SystemExit(f"{process.args!r} failed")
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - began, sum(after[:2]) - sum(before[:2])
-
-
-def rate(cases: float = 600) -> None:
-    for name, agent, count in (
-        ("a plain agent", AGENT, int(cases)),
-        ("flyshark agent", [*FLYSHARK, "agent"], int(cases) // 3),
-    ):
-        peer = _cost([[sys.executable, "-m", "benchmarks.greet", count // cores(), *agent]] * cores())
-        with tempfile.TemporaryDirectory() as folder:
-            ours = _cost([[*FLYSHARK, "fuzz", "--cases", count, "-o", folder, "--", *agent]])
-        print(
-            f"{name}: greeting {count / peer[0]:.0f}/s, fuzz {count / ours[0]:.0f} cases/s, "
-            f"ratio {peer[0] / ours[0]:.2f} ({peer[1] / ours[1]:.2f} by processor time)"
-        )
 
 
 def ours(bugs: list[str], seconds: float) -> Times:
@@ -108,7 +81,7 @@ def apart(seconds: float = 30) -> None:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the planted crashes would leave core files
-    modes = {mode.__name__: mode for mode in (rate, together, apart)}
+    modes = {mode.__name__: mode for mode in (together, apart)}
     if sys.argv[1:2] not in [[name] for name in modes]:
         raise SystemExit(__doc__)
     modes[sys.argv[1]](*map(float, sys.argv[2:]))

@@ -37,6 +37,7 @@ from flyology_scapy.text import counted, shown
 
 SERVING = Position(State.Active, Phase.Draining_Previous)
 PEER_NAMES = ("the coordinator", "the agent")
+SEES_EVERY_SEND = frozenset({Recorder.Strace, Recorder.Model})
 SEES_PROCESSES = frozenset({Recorder.Strace, Recorder.Tap, Recorder.Model})
 
 _SENDERS = {kind: sender_of(kind) for kind in Kind}

@@ -1,7 +1,6 @@
 """The checker: give each record to its image, and each image to its coordinator. It alone makes findings."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 from flyology_scapy.analysis.image import Image
 from flyology_scapy.analysis.lineage import Lineage, Results
@@ -16,7 +15,7 @@ from flyology_scapy.capture.events import (
     Spawn,
     SpawnFailed,
     authority_of,
-    decode_event,
+    decode_common_event,
 )
 from flyology_scapy.capture.records import ORIGIN_SHIFT, Record
 from flyology_scapy.protocol.conversation import State
@@ -31,7 +30,6 @@ MAXIMUM_LOOSE_CHANNELS = 2_000
 Key = tuple[int, int]  # a coordinator: its process's origin, and its id
 
 _HELLO = bytes([Kind.Hello])
-_decode_event = lru_cache(maxsize=1024)(decode_event)
 
 
 class Checker:
@@ -54,7 +52,7 @@ class Checker:
     def feed(self, record: Record, order: int) -> None:
         time_ns, channel, sender, is_event, data, number, file = record
         place = tuple.__new__(Place, (order, time_ns, file, number))
-        event = _decode_event(data) if is_event else None
+        event = decode_common_event(data) if is_event else None
         if isinstance(event, Call | Return):
             self._operator(place, channel, event)
             return

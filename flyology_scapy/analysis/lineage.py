@@ -2,7 +2,7 @@
 
 from flyology_scapy.analysis import rules
 from flyology_scapy.analysis.attempt import Attempt, Rollback
-from flyology_scapy.analysis.channel import Breach
+from flyology_scapy.analysis.channel import SEES_EVERY_SEND, Breach
 from flyology_scapy.analysis.image import Image
 from flyology_scapy.analysis.results import Finding, Place, Transaction
 from flyology_scapy.analysis.verdict import (
@@ -29,7 +29,6 @@ _WITHOUT_ACTIVE = {
     False: only(Phase.Failed),
     None: only(Phase.Failed, Phase.Rollback_Required),
 }
-_SEES_EVERY_SEND = (Recorder.Strace, Recorder.Model)
 
 
 class Results:
@@ -233,7 +232,7 @@ class Lineage:
             if image.refusal and image.refusal.read_in not in (None, Phase.Draining_Previous):
                 image.refusal = None  # the coordinator went on, so it cannot fail the next upgrade's drain
             if previous and not (previous.drains or previous.is_over) and continued:
-                is_proven = previous.channel.recorder in _SEES_EVERY_SEND and not previous.has_hole
+                is_proven = previous.channel.recorder in SEES_EVERY_SEND and not previous.has_hole
                 message = f"image {previous.generation} was not drained before the next upgrade began"
                 rule = rules.PREVIOUS_NOT_DRAINED if is_proven else rules.HOLE
                 self._report(attempt.end, Breach(rule, message), upgrade)

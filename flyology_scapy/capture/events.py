@@ -4,6 +4,7 @@ An event is a version byte, a type byte, its integer fields, then each bytes fie
 """
 
 from enum import IntEnum
+from functools import lru_cache
 from struct import Struct
 from struct import error as StructError
 from typing import Any, NamedTuple
@@ -276,3 +277,7 @@ def decode_event(data: bytes) -> Event | None:
 
 def event_record(time_ns: int, channel: int, sender: Sender, event: Event) -> Record:
     return Record(time_ns, channel, sender, True, encode_event(event))
+
+
+# For the readers of whole captures, where the same few events come again and again.
+decode_common_event = lru_cache(maxsize=1024)(decode_event)

@@ -3,11 +3,11 @@
 import click
 
 from flyology_scapy.files import refuse_overwriting
-from flyology_scapy.text import counted, printable
-from flyology_sim.scenarios.expectations import expectation_count, unmet_expectations
+from flyology_scapy.text import printable
+from flyology_sim.scenarios.expectations import unmet_expectations
 from flyology_sim.scenarios.files import bundled_names, load_scenario
 from flyology_sim.simulation import simulate
-from flyshark.views.timeline import timeline
+from flyshark.views.timeline import expectations_line, timeline
 
 
 @click.command("simulate")
@@ -40,10 +40,8 @@ def command(scenario: str | None, seed: int, output: str | None, listing: bool) 
 
         refuse_overwriting(output, [scenario])
         write_capture(output, batched(run.records()))
-    unmet, total = unmet_expectations(run), expectation_count(run)
+    unmet = unmet_expectations(run)
     lines = [*timeline(run), *(click.style(printable(f"unmet: {line}"), fg="red") for line in unmet)]
-    lines.append(
-        f"{total - len(unmet)} of {counted(total, 'expectation')} held" if total else "no expectations"
-    )
+    lines.append(expectations_line(run))
     click.echo("\n".join(lines), err=output == "-")
     return 1 if unmet else 0

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import click
 
-from flyology_scapy.text import counted, printable, shown
+from flyology_scapy.text import printable, shown
 from flyology_sim.real_run import RealRun
-from flyology_sim.scenarios.expectations import expectation_count, unmet_expectations
-from flyshark.views.timeline import NS_PER_MS, timeline
+from flyshark.views.timeline import NS_PER_MS, expectations_line, timeline
 
 OUTPUT_LINES = 5
 LOST_LINES = 10
@@ -32,6 +31,4 @@ def real_run_lines(real: RealRun) -> Iterator[str]:
         yield from (f"image {image} printed: {line}" for line in last_lines(output))
     yield from (click.style(f"not checked: {line}", fg="yellow") for line in real.unchecked)
     yield from (click.style(printable(line), fg="red") for line in real.findings)
-    total = expectation_count(run)
-    held = total - len(unmet_expectations(run))
-    yield f"{held} of {counted(total, 'expectation')} held" if total else "no expectations"
+    yield expectations_line(run)

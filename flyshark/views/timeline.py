@@ -14,6 +14,7 @@ from flyology_scapy.protocol.wire import Kind, Sender, Status
 from flyology_scapy.text import counted, printable, shown
 from flyology_sim.hosts.journal import Fact, Fired, Item, Transition
 from flyology_sim.images import DescriptorFault, Fault, HookFault, TaskFault
+from flyology_sim.scenarios.expectations import expectation_count, unmet_expectations
 from flyology_sim.scenarios.run import Run
 
 NS_PER_MS = 1_000_000
@@ -40,6 +41,12 @@ def timeline(run: Run, setting: str = "", sees_inside: bool = True) -> Iterator[
             yield click.style(printable(line), fg=COLOURS.get(label))
     yield ""
     yield from _totals(run, sees_inside)
+
+
+def expectations_line(run: Run) -> str:
+    total = expectation_count(run)
+    held = total - len(unmet_expectations(run))
+    return f"{held} of {counted(total, 'expectation')} held" if total else "no expectations"
 
 
 def _totals(run: Run, sees_inside: bool) -> Iterator[str]:

@@ -22,11 +22,9 @@ from flyology_scapy.analysis.dissection.packets import packet_keys
 from flyology_scapy.analysis.dissection.summary import Summary, summaries
 from flyology_scapy.analysis.dissection.tracker import Notes
 from flyology_scapy.capture.batch import Batch, Ints, Mask
-from flyology_scapy.capture.events import Event, decode_event
+from flyology_scapy.capture.events import Event, decode_common_event
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, Kind
-
-_decode_event = lru_cache(maxsize=1024)(decode_event)
 
 
 class Replies:
@@ -125,7 +123,9 @@ class Dissected:
     def events(self) -> dict[int, Event | None]:
         """By row. None for one that cannot be read."""
         rows = np.flatnonzero(self.batch.is_event)
-        return dict(zip(rows.tolist(), map(_decode_event, self.batch.take(rows).contents()), strict=True))
+        return dict(
+            zip(rows.tolist(), map(decode_common_event, self.batch.take(rows).contents()), strict=True)
+        )
 
     def column(self, field: Field | str) -> Column:
         """Times are in nanoseconds. A field of the packet belongs to the packet's first row."""

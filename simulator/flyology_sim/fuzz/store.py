@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import replacing
+from flyology_scapy.files import replacing, write_executable
 from flyology_sim.conform.oracle import Judgement
 from flyology_sim.fuzz.moves import Exact, Misreply
 from flyology_sim.fuzz.trials import AnyCase, Steering, Trial
@@ -145,6 +145,4 @@ def save_finding(folder: Path, reproducer: Reproducer, trial: Trial, argv: Seque
         f"[ $# -gt 0 ] || {{ cd {shlex.quote(os.getcwd())}; set -- {shlex.join(argv)}; }}\n"
         f'exec {shlex.quote(sys.executable)} -P -m flyshark fuzz --reproduce "$finding" -- "$@"\n'
     )
-    _write(folder / COMMAND, os.fsencode(script))
-    mode = (folder / COMMAND).stat().st_mode
-    (folder / COMMAND).chmod(mode | (mode & 0o444) >> 2)
+    write_executable(folder / COMMAND, script)

@@ -78,6 +78,10 @@ class Coordinator:
     def candidate_process(self) -> Process | None:
         return self._candidate.process if self._has_candidate else None
 
+    @property
+    def _free_slot(self) -> Slot:
+        return self._slots[self._has_active and self._active is self._slots[0]]
+
     async def snapshot(self) -> Snapshot:
         """Not a mere look: it first reconciles images that have exited, which may kill the candidate."""
         await self._reconcile()
@@ -272,7 +276,7 @@ class Coordinator:
             raise InvalidPhase(b"an upgrade candidate is already owned")
         if self._phase in TERMINAL:
             self._become_stable()
-        slot = self._slots[self._has_active and self._active is self._slots[0]]
+        slot = self._free_slot
         await slot.clean_up()
         coordinator, upgrade, candidate = self._next
         if upgrade > U64_MAX or candidate > U64_MAX:

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from flyology_scapy.analysis.check import Reading
-from flyology_scapy.capture.batch import batched
 from flyology_scapy.capture.events import Carried, Close, Closing, Descriptor, Event, Exit, Killer, Spawn
 from flyology_scapy.capture.sockets import MAXIMUM_DESCRIPTORS
-from flyology_scapy.capture.writer import write_capture
-from flyology_scapy.files import StrPath, refuse_overwriting
+from flyology_scapy.files import StrPath, refuse_overwriting, replacing
 from flyology_scapy.protocol.conversation import DONE, START, Position, State, step
 from flyology_scapy.protocol.frame import Authority, Frame
 from flyology_scapy.protocol.payloads import decode_payload, encode_payload
@@ -16,7 +14,7 @@ from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.conform.examination import MOST_STRETCH
 from flyology_sim.hosts.interface import Listener
 from flyology_sim.hosts.journal import Journal
-from flyology_sim.hosts.posix import PosixHost, records_of
+from flyology_sim.hosts.posix import PosixHost, write_journal
 from flyology_sim.hosts.posix_process import PosixProcess, resolve_command
 from flyology_sim.images import Image, Send, SendDescriptors, Shut
 from flyology_sim.kernel.core import NS_PER_S
@@ -317,4 +315,5 @@ def replay_at_agent(
             return host.clock.run(work)._replace(names=names)
     finally:
         if output is not None and host.journal.entries:
-            write_capture(output, batched(records_of(host.journal)))
+            with replacing(output) as file:
+                write_journal(file, host.journal)

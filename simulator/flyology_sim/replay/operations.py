@@ -122,7 +122,7 @@ class _Coordinator(Coordinator):
         return self._retained is not None
 
     def poison_free_slot(self) -> None:
-        self._slots[self._has_active and self._active is self._slots[0]]._control_poisoned = True
+        self._free_slot._control_poisoned = True
 
     def resume_rollback(self, provision: Provision) -> None:
         """As a rollback leaves it once every image is drained."""

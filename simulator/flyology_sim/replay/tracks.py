@@ -1,8 +1,8 @@
 """A capture, sorted by coordinator and by image."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
+from flyology_scapy.analysis.channel import SEES_EVERY_SEND
 from flyology_scapy.capture.events import (
     Call,
     Close,
@@ -18,7 +18,7 @@ from flyology_scapy.capture.events import (
     SpawnFailed,
     Task,
     authority_of,
-    decode_event,
+    decode_common_event,
 )
 from flyology_scapy.capture.records import IMAGE_MASK, Record, Recorder, recorder_of
 from flyology_scapy.protocol.frame import Authority, Frame, decode
@@ -27,7 +27,6 @@ from flyology_scapy.protocol.wire import HEADER_LENGTH, KIND_OFFSET, Kind, Sende
 
 _ACTIONS = {bytes, Spawn, SpawnFailed, Descriptor, Close, Call, Return}
 _KINDS = {bytes([kind]): kind for kind in Kind}
-_decode_event = lru_cache(maxsize=1024)(decode_event)
 
 
 def kind_of(data: bytes) -> Kind | None:
@@ -165,7 +164,7 @@ class Life:
     @property
     def is_fully_seen(self) -> bool:
         """Does its recorder see every spawn, close and exit?"""
-        return self.own.recorder in (Recorder.Strace, Recorder.Model)
+        return self.own.recorder in SEES_EVERY_SEND
 
 
 def lives_in(records: Iterable[Record]) -> tuple[list[Life], list[Track]]:
@@ -179,7 +178,7 @@ def lives_in(records: Iterable[Record]) -> tuple[list[Life], list[Track]]:
         return lives.get(key) or lives.setdefault(key, Life(key[0]))
 
     for order, (time_ns, channel, sender, is_event, data, number, file) in enumerate(records):
-        item = _decode_event(data) if is_event else data
+        item = decode_common_event(data) if is_event else data
         if item is None:
             continue
         track = current.get(channel)
