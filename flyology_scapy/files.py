@@ -1,4 +1,4 @@
-"""Output files that never damage an earlier file."""
+"""Small input files, read whole; and output files that never damage an earlier file."""
 
 import os
 import stat
@@ -10,6 +10,35 @@ from typing import BinaryIO
 from flyology_scapy.errors import FlysharkError
 
 StrPath = str | os.PathLike[str]
+
+
+def read_bytes(path: StrPath, limit: int, what: str, if_missing: str = "") -> bytes:
+    """`what` the file is, and what to say `if_missing`, are for the error."""
+    name = os.fspath(path)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        cause = if_missing if isinstance(error, FileNotFoundError) else ""
+        raise FlysharkError(f"{name}: {cause or f'cannot read: {error.strerror}'}") from error
+    if len(data) > limit:
+        raise FlysharkError(f"{name}: larger than the {limit / 2**20:g} MiB that {what} may be")
+    return data
+
+
+def read_text(path: StrPath, limit: int, what: str, if_missing: str = "") -> str:
+    try:
+        return read_bytes(path, limit, what, if_missing).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start}: not UTF-8; save the file as UTF-8"
+        raise FlysharkError(f"{os.fspath(path)}: {cause}") from error
+
+
+def make_folder(path: StrPath) -> None:
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise FlysharkError(f"{os.fspath(path)}: cannot make this folder: {error.strerror}") from error
 
 
 def refuse_overwriting(path: StrPath, inputs: Iterable[StrPath]) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from flyology_scapy.analysis import channel, rules
-from flyology_scapy.analysis.dissection import fields, lanes, summary
+from flyology_scapy.analysis.dissection import fields, summary
 from flyology_scapy.analysis.dissection.tree import RECORD_FIELDS
 from flyology_scapy.capture import events, records
 from flyology_scapy.capture.tags import SNAPPED
-from flyology_scapy.protocol import conversation, policy, wire
+from flyology_scapy.protocol import conversation, policy, replies, wire
 from flyology_scapy.protocol.conversation import START, Position, positions_after, resume_points, step
 
 TABLES = Path(__file__).with_name("lua") / "tables.lua"
@@ -125,7 +125,7 @@ def _conversation() -> dict[str, Any]:
         "DONE": _set(conversation.DONE),
         "TERMINAL": _set(policy.TERMINAL),
         "PHASE_AFTER_FAILURE": {phase: policy.phase_after_failure(phase) for phase in policy.Phase},
-        "ANSWERS": {reply: _set(commands) for reply, commands in lanes.ANSWERS.items()},
+        "ANSWERS": {reply: _set(commands) for reply, commands in replies.ANSWERS.items()},
     }
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flyology_scapy.analysis.checker import Key
-from flyology_scapy.analysis.columns import Columns
 from flyology_scapy.analysis.resting import CHANNEL_SIZE, NAME
 from flyology_scapy.capture.batch import Batch, Ints, Mask, gather, spans
+from flyology_scapy.capture.columns import Columns, changes
 from flyology_scapy.capture.events import (
     EVENT_LAYOUTS,
     FORMAT_VERSION,
@@ -55,18 +55,9 @@ def _is_among(codes: NDArray[np.uint8], *members: int) -> Mask:
     return table.take(codes)
 
 
-def _changes(*columns: NDArray[Any]) -> Mask:
-    """Where any column differs from the row before; the first row does."""
-    changed = np.zeros(len(columns[0]), np.bool_)
-    changed[:1] = True
-    for column in columns:
-        changed[1:] |= column[1:] != column[:-1]
-    return changed
-
-
 def _stable_order(*keys: NDArray[Any]) -> Ints:
     """As np.lexsort, but runs of equal rows, which are the usual case, are sorted as one."""
-    firsts = np.flatnonzero(_changes(*keys))
+    firsts = np.flatnonzero(changes(*keys))
     order = np.lexsort([key[firsts] for key in keys])
     return spans(firsts[order], np.diff(firsts, append=len(keys[0]))[order])
 
@@ -129,7 +120,7 @@ def _coordinators(batch: Batch, heads: _Heads, routes: Mapping[int, Key]) -> Wor
     if np.all((claimed == highest) | ~heads.is_named):
         return np.full(len(batch), highest)
     order = _stable_order(batch.channel)
-    firsts = np.flatnonzero(_changes(batch.channel[order]))
+    firsts = np.flatnonzero(changes(batch.channel[order]))
     named = np.where(heads.is_named[order], np.arange(len(order)), len(order))
     of_channel = np.append(claimed[order], np.uint64(TANGLED))[np.minimum.reduceat(named, firsts)]
     is_start = heads.is_spawn | heads.is_hello
@@ -156,7 +147,7 @@ class Episodes:
     ) -> None:
         heads = _Heads(batch)
         origins, coordinators = batch.channel >> ORIGIN_SHIFT, _coordinators(batch, heads, routes)
-        opens_group = _changes(origins, coordinators)
+        opens_group = changes(origins, coordinators)
         if opens_group[1:].any():
             order = _stable_order(coordinators, origins)
             batch, orders, origins, coordinators = (
@@ -166,7 +157,7 @@ class Episodes:
                 coordinators[order],
             )
             heads.reorder(order)
-            opens_group = _changes(origins, coordinators)
+            opens_group = changes(origins, coordinators)
         self.batch, self.orders, self._heads = batch, orders, heads
 
         is_start = self._starts(opens_group) & (coordinators != TANGLED)

@@ -4,13 +4,14 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from itertools import zip_longest
-from pathlib import Path
 
 import msgspec
 
 from flyology_scapy.analysis.check import Report
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.files import StrPath, read_bytes, replacing
+
+MAXIMUM_FILE_BYTES = 256 << 20  # `check --json` prints less for ten million frames
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -44,12 +45,11 @@ class Expectation(msgspec.Struct, frozen=True):
 
     @classmethod
     def load(cls, path: StrPath) -> "Expectation":
+        data = read_bytes(
+            path, MAXIMUM_FILE_BYTES, "an expected result", "does not exist; add --update to write it"
+        )
         try:
-            return msgspec.convert(json.loads(Path(path).read_bytes()), cls)
-        except FileNotFoundError as error:
-            raise FlysharkError(f"{path}: does not exist; add --update to write it") from error
-        except OSError as error:
-            raise FlysharkError(f"{path}: cannot read: {error.strerror}") from error
+            return msgspec.convert(json.loads(data), cls)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise FlysharkError(f"{path}: is not an expected result: {error}") from error
 

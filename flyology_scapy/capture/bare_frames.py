@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flyology_scapy.capture.batch import HEADER_DTYPE, Batch, Ints, gather, valid_headers
+from flyology_scapy.capture.batch import Batch, Ints, gather
+from flyology_scapy.capture.columns import Columns, changes
 from flyology_scapy.capture.events import PREFIX_LENGTH, EventType
 from flyology_scapy.capture.records import DEFAULT_CHANNEL, IMAGE_MASK, Recorder, origin_id
-from flyology_scapy.protocol.wire import AUTHORITY_BYTES, HEADER_LENGTH, Kind
+from flyology_scapy.protocol.wire import AUTHORITY_BYTES, HEADER, HEADER_LENGTH, Kind
 
 MAXIMUM_AUTHORITIES = 131_072  # beyond this, the older half is forgotten
 
@@ -32,8 +33,8 @@ class ChannelsByAuthority:
         if not len(rows):
             return
         start, length, is_event = batch.start[rows], batch.length[rows], batch.is_event[rows]
-        headers = gather(batch.buffer, start, HEADER_DTYPE)
-        is_frame = ~is_event & valid_headers(headers) & (length - HEADER_LENGTH == headers["length"])
+        headers = Columns(batch.buffer, start, HEADER)
+        is_frame = ~is_event & headers.are_valid() & (length - HEADER_LENGTH == headers["length"])
         is_spawn = is_event & (length >= PREFIX_LENGTH + _AUTHORITY.itemsize)
         is_spawn[is_spawn] = np.isin(batch.buffer[start[is_spawn] + 1], _OPENING_EVENTS)
         named = is_frame | is_spawn
@@ -55,10 +56,8 @@ class ChannelsByAuthority:
     ) -> NDArray[np.uint64]:
         if not len(authorities):
             return np.zeros(0, np.uint64)
-        words = authorities.view(np.uint64).reshape(-1, 3)
-        differs = words[1:] != words[:-1]
-        firsts = np.flatnonzero(np.append(True, differs[:, 0] | differs[:, 1] | differs[:, 2]))
-        counts = np.diff(firsts, append=len(words))
+        firsts = np.flatnonzero(changes(*authorities.view(np.uint64).reshape(-1, 3).T))
+        counts = np.diff(firsts, append=len(authorities))
         names = authorities[firsts].tolist()
         # The usual case needs no sequence numbers: every new authority begins with Hello.
         opening = dict(zip(reversed(names), opens[firsts][::-1].tolist(), strict=True))

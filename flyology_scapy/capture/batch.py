@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flyology_scapy.capture.records import Record
-from flyology_scapy.protocol.wire import HEADER, INTEGER_CODES, Field, Layout, Sender, sender_of
+from flyology_scapy.protocol.wire import Sender, sender_of
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -52,22 +52,6 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     ends = np.cumsum(lengths)
     positions: Ints = np.repeat(starts - ends + lengths, lengths)
     return positions + np.arange(len(positions))
-
-
-def layout_dtype(layout: Layout) -> np.dtype[np.void]:
-    codes = (f">{INTEGER_CODES[f.size]}" if f.is_integer else f"S{f.size}" for f in layout.fields)
-    return np.dtype(list(zip(layout.by_name, codes, strict=True)))
-
-
-def _passes(field: Field, values: NDArray[Any]) -> Mask:
-    """Which values of a `layout_dtype` column pass the field's test."""
-    passed: Mask = (values >= field.low) & (values <= field.high)
-    return passed
-
-
-def valid_headers(headers: NDArray[np.void]) -> Mask:
-    valid: Mask = np.logical_and.reduce([_passes(field, headers[field.name]) for field in HEADER.tests])
-    return valid
 
 
 class Rows:
@@ -178,7 +162,6 @@ class PlacedBatch(Batch):
         return cls(batch.buffer, order=order, **{name: getattr(batch, name) for name in COLUMN_TYPES})
 
 
-HEADER_DTYPE = layout_dtype(HEADER)
 SENDER_OF_KIND = np.array([sender_of(kind) for kind in range(256)], np.uint8)
 
 

@@ -6,7 +6,6 @@ from flyology_scapy.capture.events import Carried
 from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD
 
 LANE_FDS = (CONTROL_FD, CAPABILITY_FD)
-MAXIMUM_DESCRIPTORS = 253  # in one message, on Linux
 
 
 def carried_by(fd: int) -> Carried:

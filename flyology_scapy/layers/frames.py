@@ -9,8 +9,8 @@ from scapy.fields import AnyField, Field, StrField
 from scapy.packet import Packet, Padding, Raw, bind_top_down
 
 from flyology_scapy.layers.fields import _FixedLayer, _Layer, wire_field, wire_fields
-from flyology_scapy.layers.replies import is_reply
 from flyology_scapy.protocol.frame import Authority, Frame, decode, encode
+from flyology_scapy.protocol.replies import is_reply
 from flyology_scapy.protocol.stream import StreamDecoder
 from flyology_scapy.protocol.wire import (
     AUTHORITY_BYTES,

@@ -16,6 +16,7 @@ U64_MAX = 2**64 - 1
 CONTROL_FD = 3
 CAPABILITY_FD = 4
 CAPABILITY_MARKER = b"F"
+MAXIMUM_DESCRIPTORS = 253  # Linux passes no more in one message
 AUTHORITY_FLAGS = ("--flyology-coordinator=", "--flyology-upgrade=", "--flyology-candidate=")
 
 

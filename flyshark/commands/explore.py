@@ -7,6 +7,7 @@ import click
 from flyology_sim.campaign import MAXIMUM_JOBS
 from flyology_sim.explore.search import DEFAULT_RUNS, explore
 from flyshark.views import exploration
+from flyshark.views.progress import counting
 
 
 @click.command("explore")
@@ -31,8 +32,14 @@ def command(runs: int, seed: int, jobs: int | None, scheduler: str | None, folde
     Example:
       flyshark explore --runs 20000 --seed 7
     """
-    with exploration.progress(runs) as advance:
-        result = explore(runs, seed, jobs, scheduler, advance)
+    with counting("Exploring") as show:
+        result = explore(
+            runs,
+            seed,
+            jobs,
+            scheduler,
+            lambda so_far: show(so_far.runs, runs, exploration.status(so_far, runs)),
+        )
     files = {}
     try:
         for name, finding in result.findings.items():

@@ -7,6 +7,7 @@ from flyology_scapy.text import printable
 from flyology_sim.scenarios.expectations import unmet_expectations
 from flyology_sim.scenarios.files import bundled_names, load_scenario
 from flyology_sim.simulation import simulate
+from flyshark.views.progress import counting
 from flyshark.views.timeline import expectations_line, timeline
 
 
@@ -33,7 +34,8 @@ def command(scenario: str | None, seed: int, output: str | None, listing: bool) 
         return 0
     if scenario is None:
         raise click.UsageError("Give a SCENARIO, or --list.", click.get_current_context())
-    run = simulate(load_scenario(scenario), seed)
+    with counting("Simulating") as progress:
+        run = simulate(load_scenario(scenario), seed, progress)
     if output is not None:
         from flyology_scapy.capture.batch import batched
         from flyology_scapy.capture.writer import write_capture

@@ -15,8 +15,7 @@ from flyology_scapy.analysis.results import ImageTask
 from flyology_scapy.capture.batch import batched
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.capture.writer import write_capture
-from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.files import StrPath, make_folder, replacing
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.text import printable
 from flyology_sim.explore import explore
@@ -37,10 +36,7 @@ HAZARDS_NAMED = 3
 def demo(folder: StrPath = FOLDER) -> Iterator[str]:
     """Styled lines, as the work is done. No file in `folder` is ever changed: a taken name gets a number."""
     folder = Path(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FlysharkError(f"{folder}: cannot make a folder: {error.strerror}") from error
+    make_folder(folder)
     with TemporaryDirectory() as scratch:
         draft = Path(scratch, "draft")
         with replacing(draft) as file:

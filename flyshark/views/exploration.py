@@ -1,8 +1,6 @@
 """`explore` for a person: the verdict, each finding as a short story, and what was covered."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from click import style
@@ -16,24 +14,10 @@ from flyology_sim.scenarios.model import STARTS, Scenario, Step
 from flyshark.views.wording import shell_word
 
 
-@contextmanager
-def progress(runs: int) -> Iterator[Callable[[Exploration], object]]:
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Exploring", total=runs)
-
-        def advance(so_far: Exploration) -> None:
-            doing = "Exploring" if so_far.runs < runs else "Shrinking"
-            found = f"{len(so_far.findings) - len(so_far.new)} known, {len(so_far.new)} new"
-            covered = f"{len(so_far.transitions)} transitions, {len(so_far.faults)} faults"
-            bar.update(task, completed=so_far.runs, description=f"{doing}: {found}; {covered}")
-
-        yield advance
+def status(so_far: Exploration, runs: int) -> str:
+    doing = "Exploring" if so_far.runs < runs else "Shrinking"
+    found = f"{len(so_far.findings) - len(so_far.new)} known, {len(so_far.new)} new"
+    return f"{doing}: {found}; {len(so_far.transitions)} transitions, {len(so_far.faults)} faults"
 
 
 def lines(result: Exploration, seed: int, files: Mapping[str, Path]) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:  # `conform` needs no NumPy
     from flyology_scapy.capture.batch import Batch
@@ -34,11 +34,15 @@ def _with_bar(capture: "Capture", batches: Iterator["Batch"]) -> Iterator["Batch
             yield batch
 
 
+class Progressing(Protocol):
+    def __call__(self, done: int, total: int, title: str | None = None, /) -> None: ...
+
+
 @contextmanager
-def counting(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to call with the work done and its total."""
+def counting(title: str) -> Iterator[Progressing]:
+    """Gives a function to call with the work done and its total, and perhaps a new title."""
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield lambda done, total, title=None: None
         return
     from rich.console import Console
     from rich.progress import Progress
@@ -46,12 +50,12 @@ def counting(title: str) -> Iterator[Callable[[int, int], None]]:
     progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     task, began = progress.add_task(title), 0.0
 
-    def show(done: int, total: int) -> None:
+    def show(done: int, total: int, title: str | None = None) -> None:
         nonlocal began
         began = began or time.monotonic()
         if time.monotonic() > began + PATIENCE_S:
             progress.start()
-            progress.update(task, completed=done, total=total)
+            progress.update(task, completed=done, total=total, description=title)
 
     try:
         yield show

@@ -1,6 +1,6 @@
 """The two ways to run on virtual time. The same seed gives the same result, to the byte."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from flyology_scapy.protocol.frame import Authority
 from flyology_sim.hosts.virtual import VirtualHost
@@ -11,9 +11,10 @@ from flyology_sim.scenarios.model import Scenario
 from flyology_sim.scenarios.run import Run
 
 
-def simulate(scenario: Scenario, seed: int = 0) -> Run:
+def simulate(scenario: Scenario, seed: int = 0, progress: Callable[[int, int], object] | None = None) -> Run:
+    """`progress` is given the number of steps taken, and of all."""
     with VirtualHost(seed) as host:
-        return host.kernel.run(act_out(scenario, host, seed), "coordinator")
+        return host.kernel.run(act_out(scenario, host, seed, progress), "coordinator")
 
 
 def simulate_agent(

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from flyology_scapy.analysis import bulk
 from flyology_scapy.analysis.check import check_records
 from flyology_scapy.analysis.checker import Checker
-from flyology_scapy.analysis.columns import Columns
 from flyology_scapy.capture.batch import Batch, batched
+from flyology_scapy.capture.columns import Columns
 from flyology_scapy.capture.records import Record, Recorder
 from flyology_scapy.protocol.frame import decode
 from flyology_scapy.protocol.wire import HEADER, Status

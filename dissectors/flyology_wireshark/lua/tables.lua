@@ -481,7 +481,6 @@ return {
     [10] = 15, [11] = 15, [12] = 15, [13] = 13, [14] = 14, [15] = 15,
   },
   ANSWERS = {
-    [19] = { [1] = true, [10] = true, [14] = true },
     [4] = { [3] = true },
     [5] = { [3] = true },
     [6] = { [2] = true },
@@ -489,6 +488,7 @@ return {
     [11] = { [9] = true, [10] = true },
     [12] = { [9] = true, [10] = true, [15] = true, [18] = true },
     [13] = { [9] = true, [10] = true },
+    [19] = { [1] = true, [10] = true, [14] = true },
     [17] = {
       [1] = true, [2] = true, [3] = true, [4] = true, [5] = true, [6] = true, [7] = true, [8] = true,
       [9] = true, [10] = true, [11] = true, [12] = true, [13] = true, [14] = true, [15] = true, [16] = true,

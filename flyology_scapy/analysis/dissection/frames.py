@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flyology_scapy.analysis.columns import Columns
 from flyology_scapy.capture.batch import Batch, Ints, Mask, Octets, gather
+from flyology_scapy.capture.columns import Columns
 from flyology_scapy.protocol.frame import decode
 from flyology_scapy.protocol.payloads import decode_payload
 from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, PAYLOADS, Field, Kind, Layout, Status

@@ -9,27 +9,13 @@ from typing import TYPE_CHECKING
 from flyology_scapy.capture.events import Close, Closing, Exit, Killer
 from flyology_scapy.protocol.conversation import DONE, State
 from flyology_scapy.protocol.policy import TERMINAL, Phase, phase_after_failure
-from flyology_scapy.protocol.wire import Kind, Sender
+from flyology_scapy.protocol.wire import Sender
 
 if TYPE_CHECKING:
     from flyology_scapy.analysis.dissection.moves import Node
 
 NAME = Struct(">QQQ")  # an authority as it lies in a header, so that names order as authorities do
 NO_STAMP = bytes(24)
-
-_CANCELS = (Kind.Cancel_Message, Kind.Start_Canary_Message)  # an agent that is never ready cancels by itself
-# The commands that each reply can answer. A Failure_Message answers any, unless the coordinator is idle.
-ANSWERS = {
-    Kind.Acknowledgment: (Kind.Hello, Kind.Promote_Message, Kind.Cancel_Message),
-    Kind.Capability_Ready: (Kind.Expect_Capability,),
-    Kind.Capability_Adopted: (Kind.Expect_Capability,),
-    Kind.Prepared_Message: (Kind.Provision,),
-    Kind.Ready_Message: (Kind.Start_Canary_Message,),
-    Kind.Admission_Revoked_Message: _CANCELS,
-    Kind.Drained_Message: (*_CANCELS, Kind.Drain_Message, Kind.Shutdown_Message),
-    Kind.Compensation_Message: _CANCELS,
-    Kind.Failure_Message: tuple(Kind),
-}
 
 _ACTIVE, _DRAINING, _DRAINED = State.Active, State.Draining, State.Drained
 _COMPLETED, _ROLLBACK = Phase.Completed, Phase.Rollback_Required

@@ -6,12 +6,13 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from flyology_scapy.analysis.channel import Breach, Channel
-from flyology_scapy.analysis.dissection.lanes import ANSWERS, NAME, Lane
+from flyology_scapy.analysis.dissection.lanes import NAME, Lane
 from flyology_scapy.capture.events import Close, Exit, decode_event
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.conversation import IDLE
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.policy import Phase
+from flyology_scapy.protocol.replies import ANSWERS
 from flyology_scapy.protocol.wire import Kind, Sender
 
 MAXIMUM_MOVES = 20_000  # remembered at once

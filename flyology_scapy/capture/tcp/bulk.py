@@ -4,27 +4,16 @@ It decides nothing that is in doubt. Such a 4-tuple is left untouched, for `Tabl
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flyology_scapy.capture.batch import (
-    HEADER_DTYPE,
-    SENDER_OF_KIND,
-    SLACK,
-    Ints,
-    Mask,
-    Octets,
-    PlacedBatch,
-    gather,
-    spans,
-    valid_headers,
-)
+from flyology_scapy.capture.batch import SENDER_OF_KIND, SLACK, Ints, Mask, Octets, PlacedBatch, gather, spans
+from flyology_scapy.capture.columns import Columns, changes
 from flyology_scapy.capture.records import IMAGE_MASK
 from flyology_scapy.capture.tcp.connection import CLOSE, WINDOW, Connection
 from flyology_scapy.capture.tcp.identity import DECISIVE_LEAD, image_of, origin_of
 from flyology_scapy.capture.tcp.lane import SEQUENCE_MASK
 from flyology_scapy.capture.tcp.segments import ACK, FIN, RST, SYN, Segments
 from flyology_scapy.capture.tcp.table import Table
-from flyology_scapy.protocol.wire import HEADER_LENGTH, MAGIC, MAGIC_NUMBER, MAXIMUM_PAYLOAD
+from flyology_scapy.protocol.wire import HEADER, HEADER_LENGTH, MAGIC, MAGIC_NUMBER, MAXIMUM_PAYLOAD
 
 
 def find_magic(buffer: Octets) -> Ints:
@@ -46,18 +35,12 @@ def take_clean(segments: Segments, table: Table) -> tuple[PlacedBatch, Mask]:
     return records, bulk.doubtful[bulk.group]
 
 
-def _changes(values: NDArray[np.integer]) -> Mask:
-    changed = np.ones(len(values), np.bool_)
-    changed[1:] = values[1:] != values[:-1]
-    return changed
-
-
 class _Bulk:
     """A group is one connection's segments. With `count` groups, group g has the lanes g and count + g."""
 
     def __init__(self, segments: Segments, table: Table) -> None:
         self.segments, self.table = segments, table
-        new_key = _changes(segments.key)
+        new_key = changes(segments.key)
         opens = segments.flags & (SYN | ACK) == SYN
         self.firsts = np.flatnonzero(new_key | opens)
         self.count = count = len(self.firsts)
@@ -87,7 +70,7 @@ class _Bulk:
         has_ended = np.fromiter(map(table.ended.__contains__, keys), np.bool_)
         is_taken = np.fromiter(map(table.images.__contains__, images.tolist()), np.bool_)
         ranked = np.sort(images)
-        is_shared = np.isin(images, ranked[~_changes(ranked)])
+        is_shared = np.isin(images, ranked[~changes(ranked)])
         opens = self.opens[groups]
         self.doubtful[groups] = is_shared | np.where(is_open, opens, is_taken | has_ended & ~opens)
         for group, key in zip(groups[is_open].tolist(), self.keys[groups[is_open]].tolist(), strict=True):
@@ -111,7 +94,7 @@ class _Bulk:
         for side in (0, 1):
             own = rows[segments.side[rows] == side]
             lanes, seq, length = lane[own], segments.seq[own], segments.length[own]
-            starts = _changes(lanes) & ~self.resumed[lanes]
+            starts = changes(lanes) & ~self.resumed[lanes]
             self.base[lanes[starts]] = seq[starts] + (1 << 32)
             floor = lanes << 34  # keeps the running maximum within its lane
             offset = floor + (seq - self.base[lanes]).astype(np.int32)
@@ -178,16 +161,16 @@ class _Bulk:
         lane_start = self.lane_end - sizes
         starts = find_magic(self.stream)
         lane = self.lane_end.searchsorted(starts, "right")
-        headers = gather(self.stream, starts, HEADER_DTYPE)
+        headers = Columns(self.stream, starts, HEADER)
         ends = starts + HEADER_LENGTH + headers["length"]
         whole = np.flatnonzero((ends <= self.lane_end[lane]) & (headers["length"] <= MAXIMUM_PAYLOAD))
         starts, ends, lane = starts[whole], ends[whole], lane[whole]
-        self._doubt(lane[starts != np.where(_changes(lane), lane_start[lane], np.roll(ends, 1))])
+        self._doubt(lane[starts != np.where(changes(lane), lane_start[lane], np.roll(ends, 1))])
 
         self.tail = lane_start.copy()
         self.tail[lane] = ends
         left = self.lane_end - self.tail
-        header = gather(self.stream, self.tail, HEADER_DTYPE)
+        header = Columns(self.stream, self.tail, HEADER)
         is_junk = (header["magic"] != MAGIC_NUMBER) | (header["length"] > MAXIMUM_PAYLOAD)
         is_adrift = (self.tail == lane_start) & ~self.resumed & ~self.has_syn & self.started
         self._doubt(np.flatnonzero(is_adrift | (left > 0) & self.closed | (left >= HEADER_LENGTH) & is_junk))
@@ -202,9 +185,11 @@ class _Bulk:
         self.doubtful |= self.is_new & (frames < DECISIVE_LEAD)
         groups = np.flatnonzero(self.is_new & ~self.doubtful)
         voters = (np.cumsum(frames) - frames)[groups] + np.arange(DECISIVE_LEAD)[:, None]
-        headers = gather(self.stream, self.frame_start[voters.ravel()], HEADER_DTYPE).reshape(voters.shape)
-        votes = self.segments.side[self.frame_row[voters]] ^ SENDER_OF_KIND[headers["kind"]]
-        self.doubtful[groups] = ~(valid_headers(headers) & (votes == votes[0])).all(axis=0)
+        headers = Columns(self.stream, self.frame_start[voters.ravel()], HEADER)
+        votes = (
+            self.segments.side[self.frame_row[voters]] ^ SENDER_OF_KIND[headers["kind"].reshape(voters.shape)]
+        )
+        self.doubtful[groups] = ~(headers.are_valid().reshape(voters.shape) & (votes == votes[0])).all(axis=0)
         self.coordinator[groups] = votes[0]
         firsts = self.firsts[groups]
         addresses, is_destination = self.segments.addresses[firsts], self.segments.side[firsts] ^ votes[0]

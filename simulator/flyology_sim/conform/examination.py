@@ -17,7 +17,6 @@ from flyology_sim.peers.script import PATIENCE_S, Player, Reaction
 
 QUIET_S = 0.05
 UNTIL_READ = Pause(0)  # lasts until the agent has read all that was sent, so that a frame is surely split
-MOST_STRETCH = 15  # how many times its patience a starved agent may be given
 
 
 class Examined(NamedTuple):
@@ -129,7 +128,7 @@ class _Watch:
                     starved_ns = process.starved_ns()
                 due_ns = self._patience_ns
                 if silent_ns >= due_ns:
-                    due_ns = min(due_ns + process.starved_ns() - starved_ns, due_ns * MOST_STRETCH)
+                    due_ns = process.stretched_ns(due_ns, starved_ns)
                 if silent_ns >= due_ns:
                     self.timed_out = True
                     return False

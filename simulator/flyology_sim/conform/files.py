@@ -3,8 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.files import StrPath, make_folder, read_text, replacing
 from flyology_sim.conform.suite import Conformance
 from flyology_sim.hosts.posix import write_journal
 
@@ -13,17 +12,7 @@ MAXIMUM_KNOWN_BYTES = 1 << 18
 
 def read_known_failures(path: StrPath) -> list[str]:
     """One pattern a line. `#` starts a comment."""
-    name = os.fspath(path)
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAXIMUM_KNOWN_BYTES + 1)
-        if len(data) > MAXIMUM_KNOWN_BYTES:
-            raise FlysharkError(f"{name}: larger than the {MAXIMUM_KNOWN_BYTES >> 10} KiB that a list may be")
-        lines = data.decode("utf-8-sig").splitlines()
-    except OSError as error:
-        raise FlysharkError(f"{name}: cannot read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise FlysharkError(f"{name}: byte {error.start}: not UTF-8; save the file as UTF-8") from error
+    lines = read_text(path, MAXIMUM_KNOWN_BYTES, "a list").splitlines()
     return list(dict.fromkeys(pattern for line in lines if (pattern := line.partition("#")[0].strip())))
 
 
@@ -32,10 +21,7 @@ def write_captures(report: Conformance, folder: StrPath, inputs: Sequence[StrPat
     paths = {}
     for result in report.failures:
         assert result.examined
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            raise FlysharkError(f"{os.fspath(folder)}: cannot keep the captures: {error.strerror}") from error
+        make_folder(folder)
         path = os.path.join(folder, result.case.id.replace("/", ".").replace(":", ".") + ".pcapng")
         with replacing(path, inputs) as file:
             write_journal(file, result.examined.journal)

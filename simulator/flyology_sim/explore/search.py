@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from flyology_scapy.capture.events import Killer
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath
+from flyology_scapy.files import StrPath, make_folder
 from flyology_scapy.protocol.policy import Command, Phase
 from flyology_sim.campaign import Campaign
 from flyology_sim.explore.deployments import MISSING, deployment, fault_name
@@ -61,10 +61,7 @@ class Finding(NamedTuple):
     def save(self, folder: StrPath) -> Path:
         """The file is named for its content too, so it never replaces another exploration's."""
         path = Path(folder, f"{self.name}-{crc32(scenario_text(self.scenario).encode()):08x}.toml")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FlysharkError(f"{path.parent}: cannot make this folder: {error.strerror}") from error
+        make_folder(path.parent)
         save_scenario(self.scenario, path)
         return path
 

@@ -17,7 +17,6 @@ from flyology_scapy.protocol.frame import decode
 from flyology_scapy.protocol.stream import StreamDecoder
 from flyology_scapy.protocol.wire import HEADER, MAXIMUM_PAYLOAD, PAYLOADS, Kind, Sender, Status
 from flyology_scapy.text import shown
-from flyology_sim.conform.examination import MOST_STRETCH
 from flyology_sim.conform.oracle import Judgement, Verdict, summary
 from flyology_sim.fuzz import mutators
 from flyology_sim.fuzz.moves import End, Flaw, Misreply, Rest, Say
@@ -240,9 +239,7 @@ async def _run(argv: list[str], case: Misreply, clock: RealClock, patience_s: fl
             silent_ns = kernel.now_ns - since_ns
             if len(entries) > heard or process.poll():
                 slowest_ns = max(slowest_ns, silent_ns)
-            elif silent_ns < patience_ns or silent_ns < min(
-                patience_ns + process.starved_ns() - starved_ns, patience_ns * MOST_STRETCH
-            ):
+            elif silent_ns < patience_ns or silent_ns < process.stretched_ns(patience_ns, starved_ns):
                 continue
             elif chances := chances - 1:
                 for image in stand_ins.images:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import replacing, write_executable
+from flyology_scapy.files import read_bytes, replacing, write_executable
 from flyology_sim.conform.oracle import Judgement
 from flyology_sim.fuzz.moves import Exact, Misreply
 from flyology_sim.fuzz.trials import AnyCase, Steering, Trial
@@ -98,16 +98,10 @@ def save(path: Path, value: Progress | Reproducer) -> None:
 
 def load(path: Path, kind: type[T]) -> T:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAXIMUM_FILE_BYTES + 1)
-        if len(data) > MAXIMUM_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAXIMUM_FILE_BYTES >> 20} MiB")
-        stored = json.loads(data)
+        stored = json.loads(read_bytes(path, MAXIMUM_FILE_BYTES, "a file of flyshark fuzz"))
         if (version := stored.get("version") if isinstance(stored, dict) else None) != FORMAT_VERSION:
             raise ValueError(f"its version is {version!r:.20}, and this release reads {FORMAT_VERSION}")
         return msgspec.convert(stored, kind, strict=False, str_keys=True)
-    except OSError as error:
-        raise FlysharkError(f"{path}: cannot read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise FlysharkError(f"{path}: not a file of flyshark fuzz: {error}") from error
 

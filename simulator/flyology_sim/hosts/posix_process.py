@@ -19,6 +19,8 @@ from flyology_sim.hosts.posix_signals import interrupts
 from flyology_sim.hosts.posix_sockets import PosixCapabilityLane, PosixControlLane
 from flyology_sim.kernel.waiting import Signal
 
+MOST_STRETCH = 15  # how many times its patience a starved image may be given
+
 OUTPUT_BYTES = 16 << 10  # the end of an image's stdout and stderr is kept
 EXIT_POLL_S = 0.002  # where the system, or this build of Python, has no descriptor for a process
 EXTRA_FD = CAPABILITY_FD + 1
@@ -103,6 +105,10 @@ class PosixProcess:
     def starved_ns(self) -> int:
         """How long the image has been kept waiting for a processor. Only Linux tells."""
         return 0 if self._exit else procfs.starved_ns(self.pid)
+
+    def stretched_ns(self, patience_ns: int, starved_before_ns: int) -> int:
+        """A wait, made longer by the time for which the image has been starved since it began."""
+        return min(patience_ns + max(0, self.starved_ns() - starved_before_ns), patience_ns * MOST_STRETCH)
 
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 from flyology_scapy.analysis.check import Reading
 from flyology_scapy.capture.events import Carried, Close, Closing, Descriptor, Event, Exit, Killer, Spawn
-from flyology_scapy.capture.sockets import MAXIMUM_DESCRIPTORS
 from flyology_scapy.files import StrPath, refuse_overwriting, replacing
 from flyology_scapy.protocol.conversation import DONE, START, Position, State, step
 from flyology_scapy.protocol.frame import Authority, Frame
 from flyology_scapy.protocol.payloads import decode_payload, encode_payload
-from flyology_scapy.protocol.wire import Kind, Sender
-from flyology_sim.conform.examination import MOST_STRETCH
+from flyology_scapy.protocol.wire import MAXIMUM_DESCRIPTORS, Kind, Sender
 from flyology_sim.hosts.interface import Listener
 from flyology_sim.hosts.journal import Journal
 from flyology_sim.hosts.posix import PosixHost, write_journal
@@ -225,12 +223,12 @@ class _LiveImage:
         """An agent's own deadlines do not run faster, so it has its recorded time as well as our patience."""
         kernel, process = self._kernel, self._process
         recorded_s = max(0, packet.time_ns - self._previous_ns) / NS_PER_S if self._previous_ns else 0
-        deadline_ns = kernel.deadline(self._patience_s + min(recorded_s, LONGEST_RECORDED_WAIT_S))
-        starved_ns, most_ns = process.starved_ns(), round(self._patience_s * MOST_STRETCH * NS_PER_S)
+        owed_ns = kernel.deadline(min(recorded_s, LONGEST_RECORDED_WAIT_S))
+        starved_ns, patience_ns = process.starved_ns(), round(self._patience_s * NS_PER_S)
         while True:
             has_ended = self._has_ended()
             self._player.read()
-            due_ns = deadline_ns + min(max(0, process.starved_ns() - starved_ns), most_ns)
+            due_ns = owed_ns + process.stretched_ns(patience_ns, starved_ns)
             if is_met() or has_ended or kernel.now_ns >= due_ns:
                 return
             process.watch()

@@ -1,5 +1,7 @@
 """The operator: acts out a scenario's steps with our coordinator, on any host."""
 
+from collections.abc import Callable
+
 from flyology_scapy.capture.events import Call, Killer, Operation, Return
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import Provision
@@ -115,7 +117,9 @@ async def _send_clients(host: Host, load: Load) -> None:
         host.connect(load.service_s)
 
 
-async def act_out(scenario: Scenario, host: Host, seed: int = 0) -> Run:
+async def act_out(
+    scenario: Scenario, host: Host, seed: int = 0, progress: Callable[[int, int], object] | None = None
+) -> Run:
     """Images that the steps leave running are left to the host's owner."""
     operator = Operator(host, scenario)
     clients = host.kernel.context("clients")
@@ -126,5 +130,7 @@ async def act_out(scenario: Scenario, host: Host, seed: int = 0) -> Run:
         if step.do == "shutdown":
             clients.stop()
         results.append(await operator.take(step))
+        if progress:
+            progress(len(results), len(scenario.steps))
     clients.stop()
     return Run(scenario, seed, results, host.journal)

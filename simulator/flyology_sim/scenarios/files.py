@@ -8,16 +8,15 @@ from pathlib import Path
 import tomli_w
 
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath, replacing
+from flyology_scapy.files import StrPath, read_text, replacing
 from flyology_scapy.protocol.faults import WireFault
-from flyology_scapy.protocol.wire import DIGEST_LENGTH
+from flyology_scapy.protocol.wire import DIGEST_LENGTH, MAXIMUM_DESCRIPTORS
 from flyology_sim.images import DescriptorFault, HookFault, Image, TaskFault
 from flyology_sim.scenarios.model import FORMAT_VERSION, Doing, Scenario, Step
 from flyology_sim.scenarios.tables import Mistake, choose, from_toml, to_toml
 
 BUNDLED = Path(__file__).parent / "bundled"
 MAXIMUM_FILE_BYTES = 16 << 20
-MAXIMUM_DESCRIPTORS = 253  # Linux passes no more in one message
 
 _PROVISION_KEYS = ("image", "signature", "schema", "epoch", "digest", "role")
 _ID_KEYS = ("upgrade", "generation")
@@ -45,24 +44,10 @@ def bundled_names() -> list[str]:
 def load_scenario(source: StrPath) -> Scenario:
     """A bundled scenario by its name, or a TOML file by its path."""
     source, names = os.fspath(source), bundled_names()
-    path = BUNDLED / f"{source}.toml" if source in names else Path(source)
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAXIMUM_FILE_BYTES + 1)
-    except FileNotFoundError as error:
-        close = get_close_matches(source, names)
-        hint = f"did you mean {' or '.join(close)}?" if close else "see 'flyshark simulate --list'"
-        raise FlysharkError(f"{source}: no such file or bundled scenario; {hint}") from error
-    except OSError as error:
-        raise FlysharkError(f"{source}: cannot read: {error.strerror}") from error
-    if len(data) > MAXIMUM_FILE_BYTES:
-        raise FlysharkError(
-            f"{source}: larger than the {MAXIMUM_FILE_BYTES >> 20} MiB that a scenario may be"
-        )
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise FlysharkError(f"{source}: byte {error.start}: not UTF-8; save the file as UTF-8") from error
+    path = BUNDLED / f"{source}.toml" if source in names else source
+    close = [] if os.path.exists(path) else get_close_matches(source, names)
+    hint = f"did you mean {' or '.join(close)}?" if close else "see 'flyshark simulate --list'"
+    text = read_text(path, MAXIMUM_FILE_BYTES, "a scenario", f"no such file or bundled scenario; {hint}")
     return parse_scenario(text, source)
 
 

@@ -32,6 +32,13 @@ def _exchanges() -> Iterator[tuple[Kind, Kind]]:
 
 _EXCHANGES = frozenset(_exchanges())
 
+# The commands that a dissector links each reply to. A Failure_Message answers any, unless the coordinator is
+# idle.
+ANSWERS = {
+    reply: {command for command, to in _EXCHANGES if to is reply} for reply in sorted(_ORDINARY_REPLIES)
+}
+ANSWERS |= {Kind.Prepared_Message: {Kind.Provision}, Kind.Failure_Message: set(Kind)}
+
 
 def is_reply(reply: int, command: int) -> bool:
     if reply == Kind.Failure_Message:

@@ -9,6 +9,15 @@ from flyology_scapy.capture.batch import Ints, Mask, Octets, gather
 from flyology_scapy.protocol.wire import INTEGER_CODES, Layout
 
 
+def changes(*columns: NDArray[Any]) -> Mask:
+    """Where any column differs from the row before; the first row does."""
+    changed = np.zeros(len(columns[0]), np.bool_)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
+
+
 class Columns:
     """One layout's fields at each of many offsets in a buffer, whether or not the bytes are valid."""
 
