@@ -3,6 +3,7 @@
 Every answer here depends only on the channel's packets so far, so Wireshark's plugin can give the same one.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from flyology_scapy.analysis import rules
@@ -167,16 +168,8 @@ class Channel:
         return None
 
     def _advance(self, sender: Sender, kind: Kind) -> Transition | None:
-        if len(self.positions) == 1:
-            if (moved := step(self.positions[0], sender, kind)) is None:
-                return None
-            self.positions = moved[:1]
-            return moved[1]
-        moves = [moved for position in self.positions if (moved := step(position, sender, kind))]
-        if not moves:
-            return None
-        self.positions = tuple(dict.fromkeys(position for position, _ in moves))
-        return moves[0][1]
+        self.positions, row = _stepped(self.positions, sender, kind)
+        return row
 
     def _test_content(self, sender: Sender, frame: Frame) -> Breach | None:
         kind = frame.kind
@@ -220,6 +213,18 @@ class Channel:
         return Breach(rules.HANDOFF_INVALID, f"the coordinator handed over {problem}")
 
 
+@lru_cache(maxsize=4096)
+def _stepped(
+    positions: tuple[Position, ...], sender: Sender, kind: Kind
+) -> tuple[tuple[Position, ...], Transition | None]:
+    """Where the frame leads, and by which row; with no row, nowhere new."""
+    moves = [moved for position in positions if (moved := step(position, sender, kind))]
+    return (
+        (tuple(dict.fromkeys(position for position, _ in moves)), moves[0][1]) if moves else (positions, None)
+    )
+
+
+@lru_cache(maxsize=4096)
 def _ahead_of(before: tuple[Position, ...], points: tuple[Position, ...]) -> tuple[Position, ...]:
     """Missed frames can only have moved a channel forward."""
     return tuple(point for point in points if any(point in positions_after(start) for start in before))

@@ -30,6 +30,7 @@ MAXIMUM_LOOSE_CHANNELS = 2_000
 Key = tuple[int, int]  # a coordinator: its process's origin, and its id
 
 _HELLO = bytes([Kind.Hello])
+_OPERATORS, _SPAWNS = (Call, Return), (Spawn, SpawnFailed)
 
 
 class Checker:
@@ -53,12 +54,12 @@ class Checker:
         time_ns, channel, sender, is_event, data, number, file = record
         place = tuple.__new__(Place, (order, time_ns, file, number))
         event = decode_common_event(data) if is_event else None
-        if isinstance(event, Call | Return):
+        if event and isinstance(event, _OPERATORS):
             self._operator(place, channel, event)
             return
         if authority := self.begun_by(record, event):
             self._begin(place, channel, authority)
-        known = self._known(channel)
+        known = self._images.get(channel) or self._known(channel)
         if known is None:
             self._unplaced(place, record, event)
             return
@@ -80,9 +81,9 @@ class Checker:
 
     def begun_by(self, record: Record, event: Event | None) -> Authority | None:
         """The transaction that this record begins, if it begins one."""
-        if isinstance(event, Spawn | SpawnFailed):
-            return authority_of(event)
-        if record.is_event or record.data[KIND_OFFSET : KIND_OFFSET + 1] != _HELLO:
+        if record.is_event:
+            return authority_of(event) if isinstance(event, _SPAWNS) else None
+        if not record.data.startswith(_HELLO, KIND_OFFSET):
             return None
         status, hello = decode(record.data)
         if status or hello.sequence != 1 or record.sender is not Sender.Coordinator:

@@ -111,7 +111,8 @@ class Image:
     @property
     def gone(self) -> Place | None:
         """The first sign that the image, or its channel, is no more."""
-        return min(filter(None, (self.died, self.closed, self.exited)), default=None)
+        first = self.died or self.closed or self.exited
+        return first and min(first, self.closed or first, self.exited or first)
 
     @property
     def found_dead(self) -> Place | None:

@@ -63,7 +63,7 @@ class Lineage:
     @property
     def images(self) -> list[Image]:
         candidate = self.attempt and self.attempt.image
-        return [image for image in (candidate, self.active, self.lingering, *self.bystanders) if image]
+        return [*filter(None, (candidate, self.active, self.lingering)), *self.bystanders]
 
     def begin(self, authority: Authority, image: Image) -> None:
         """A new transaction. The one before it has been settled."""

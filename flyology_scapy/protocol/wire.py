@@ -100,6 +100,8 @@ def sender_of(kind: int) -> Sender:
     return Sender.Agent if kind in AGENT_KINDS else Sender.Coordinator
 
 
+_DECODED = Status.Decoded  # looking a member up is slow before Python 3.12
+
 INTEGER_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
@@ -139,7 +141,7 @@ class Layout:
         for index, low, high, status in self._ranges:
             if not low <= values[index] <= high:
                 return status or Status.Invalid_Value
-        return Status.Decoded
+        return _DECODED
 
 
 def _nonzero(name: str, title: str, offset: int, status: Status = Status.Invalid_Value) -> Field:

@@ -1,5 +1,7 @@
 """flyshark simulate"""
 
+from itertools import chain, islice
+
 import click
 
 from flyology_scapy.files import refuse_overwriting
@@ -9,6 +11,8 @@ from flyology_sim.scenarios.files import bundled_names, load_scenario
 from flyology_sim.simulation import simulate
 from flyshark.views.progress import counting
 from flyshark.views.timeline import expectations_line, timeline
+
+_LINES_A_WRITE = 4096
 
 
 @click.command("simulate")
@@ -43,7 +47,8 @@ def command(scenario: str | None, seed: int, output: str | None, listing: bool) 
         refuse_overwriting(output, [scenario])
         write_capture(output, batched(run.records()))
     unmet = unmet_expectations(run)
-    lines = [*timeline(run), *(click.style(printable(f"unmet: {line}"), fg="red") for line in unmet)]
-    lines.append(expectations_line(run))
-    click.echo("\n".join(lines), err=output == "-")
+    complaints = (click.style(printable(f"unmet: {line}"), fg="red") for line in unmet)
+    lines = chain(timeline(run), complaints, [expectations_line(run)])
+    while some := list(islice(lines, _LINES_A_WRITE)):
+        click.echo("\n".join(some), err=output == "-")
     return 1 if unmet else 0

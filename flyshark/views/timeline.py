@@ -19,6 +19,7 @@ from flyology_sim.scenarios.run import Run
 
 NS_PER_MS = 1_000_000
 COLOURS = {"call": "blue", "return": "blue", "phase": "cyan", "task": "magenta", "fault": "yellow"}
+_STYLES = {label: click.style("%s", fg=colour) for label, colour in COLOURS.items()}
 SERVING = {Fact.Accepting: "accepts clients", Fact.Stopped_Accepting: "stops accepting"}
 
 
@@ -27,7 +28,7 @@ def timeline(run: Run, setting: str = "", sees_inside: bool = True) -> Iterator[
     title = f"{run.scenario.name} ({setting or f'seed {run.seed}'})"
     yield click.style(printable(f"{title}: {run.scenario.about}".removesuffix(": ")), bold=True)
     yield f"\n{'ms':>10}  image  event"
-    fired = set()
+    fired, began_ns = set(), run.steps[0].began_ns if run.steps else 0
     for time_ns, image, sender, item in run.journal.framed():
         if isinstance(item, Fired):
             if (image, item) in fired:
@@ -35,10 +36,8 @@ def timeline(run: Run, setting: str = "", sees_inside: bool = True) -> Iterator[
             fired.add((image, item))
         label, text = describe(sender, item)
         if label:
-            line = (
-                f"{(time_ns - run.steps[0].began_ns) / NS_PER_MS:10.3f}  {image or '':>5}  {label:<7} {text}"
-            )
-            yield click.style(printable(line), fg=COLOURS.get(label))
+            line = f"{(time_ns - began_ns) / NS_PER_MS:10.3f}  {image or '':>5}  {label:<7} {text}"
+            yield _STYLES.get(label, "%s") % printable(line)
     yield ""
     yield from _totals(run, sees_inside)
 

@@ -1,7 +1,7 @@
 """What happened, in order: what a recorder would see, and the ground truth that none can."""
 
 from collections.abc import Iterator
-from enum import Enum
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from flyology_scapy.capture.events import Close, Closing, Event, Exit, Unread, encode_event
@@ -13,7 +13,7 @@ from flyology_sim.images import Fault
 from flyology_sim.kernel.core import Kernel
 
 
-class Fact(Enum):
+class Fact(IntEnum):
     Spawned = 1
     Admitted = 2  # Run_Server began
     Accepting = 3

@@ -231,8 +231,9 @@ class Kernel:
         self.current = None
         while alarms and alarms[0][2].turn != alarms[0][3]:
             heappop(alarms)
-        now_ns = self.now_ns = max(self.now_ns, self._clock.idle(alarms[0][0] if alarms else NEVER))
-        while alarms and alarms[0][0] <= now_ns:
+        if (now_ns := self._clock.idle(alarms[0][0] if alarms else NEVER)) > self.now_ns:
+            self.now_ns = now_ns
+        while alarms and alarms[0][0] <= self.now_ns:
             _, _, fiber, turn = heappop(alarms)
             if fiber.turn == turn:
                 fiber.wake()

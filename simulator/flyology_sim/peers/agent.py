@@ -8,7 +8,7 @@ from typing import Protocol
 
 from flyology_scapy.capture.events import Carried
 from flyology_scapy.protocol.frame import Authority, Frame
-from flyology_scapy.protocol.payloads import AGENT_FAILURE_LIMIT, Provision, decode_payload, encode_payload
+from flyology_scapy.protocol.payloads import AGENT_FAILURE_LIMIT, Provision
 from flyology_scapy.protocol.wire import Compensation, Kind, Role
 from flyology_sim.exceptions import (
     AdaError,
@@ -22,7 +22,7 @@ from flyology_sim.hosts.interface import ImageHost, Listener
 from flyology_sim.images import Image
 from flyology_sim.kernel.core import NEVER
 from flyology_sim.kernel.waiting import Signal
-from flyology_sim.peers.channel import Carrier, Channel, ada_image
+from flyology_sim.peers.channel import Carrier, Channel, ada_image, decode_payload, encode_payload
 
 POLL_NS = 5_000_000
 

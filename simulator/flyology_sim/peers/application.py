@@ -5,12 +5,12 @@ if any ended badly. So a dead task fails readiness, and a stuck one misses the d
 """
 
 from collections import deque
-from functools import partial
+from functools import lru_cache, partial
 
 from flyology_scapy.capture.events import Task as TaskEvent
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import Provision
-from flyology_scapy.protocol.task_results import ExitCause
+from flyology_scapy.protocol.task_results import ExitCause, TaskResult
 from flyology_scapy.protocol.wire import Compensation, Role
 from flyology_sim.exceptions import AdaError, ProgramError, TaskingError
 from flyology_sim.hosts.interface import Connection, ImageHost, Listener
@@ -22,6 +22,11 @@ from flyology_sim.tasks.results import Monitor
 from flyology_sim.tasks.task import Task
 
 START_UP_S = 0.0002  # so the agent's first poll finds it not yet ready, as with a real server
+
+
+@lru_cache(maxsize=256)
+def _task_event(name: str, result: TaskResult | None = None) -> TaskEvent:
+    return TaskEvent.of(name.encode(), result)
 
 
 class ModelApplication:
@@ -87,7 +92,7 @@ class ModelApplication:
         monitors = {}
         for name in self._names:
             task, fault = Task(context, name), self._task_faults.get(name)
-            self._note(TaskEvent.of(name.encode()))
+            self._note(_task_event(name))
             if fault and fault.action == "never_starts":
                 self._note(Fired(fault))  # it never publishes, so nothing may wait for it
                 continue
@@ -111,7 +116,7 @@ class ModelApplication:
                     monitor.watch()
                     continue
                 del monitors[name]
-                self._note(TaskEvent.of(name.encode(), result))
+                self._note(_task_event(name, result))
                 failed |= result.cause is not ExitCause.Normal_Completion
                 self._stop()
             if monitors:

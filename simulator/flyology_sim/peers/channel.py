@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+from flyology_scapy.protocol import payloads
 from flyology_scapy.protocol.frame import Authority, Frame, declared_length, decode, encode
 from flyology_scapy.protocol.wire import HEADER_LENGTH, Kind, Status
 from flyology_sim.exceptions import (
@@ -22,8 +23,10 @@ from flyology_sim.kernel.waiting import Token
 Carrier = Callable[[bytes], Work[None]]
 
 _DECODED = Status.Decoded
-# Runs of the simulator send the same few frames again and again.
+# Runs of the simulator send the same few frames and payloads again and again.
 _encode, _decode = lru_cache(maxsize=4096)(encode), lru_cache(maxsize=4096)(decode)
+encode_payload = lru_cache(maxsize=256)(payloads.encode_payload)
+decode_payload = lru_cache(maxsize=256)(payloads.decode_payload)
 
 
 def ada_image(member: Kind | Status) -> bytes:

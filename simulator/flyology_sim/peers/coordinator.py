@@ -7,8 +7,6 @@ from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import (
     COORDINATOR_FAILURE_LIMIT,
     Provision,
-    decode_payload,
-    encode_payload,
     failure_text,
 )
 from flyology_scapy.protocol.policy import PROMOTION_COMMITTED, TERMINAL, TRANSITIONS, Command, Phase
@@ -27,7 +25,7 @@ from flyology_sim.hosts.journal import Transition
 from flyology_sim.images import DEFAULT_TIMEOUT_S, Image
 from flyology_sim.kernel.core import NEVER, NS_PER_S
 from flyology_sim.kernel.waiting import Token
-from flyology_sim.peers.channel import check_cancelled
+from flyology_sim.peers.channel import check_cancelled, decode_payload, encode_payload
 from flyology_sim.peers.slot import Slot, refuse_failure
 
 _WITHDRAWING_PHASES = (Phase.Revoking_Admission, Phase.Draining_Candidate, Phase.Compensating)

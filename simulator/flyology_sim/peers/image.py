@@ -14,7 +14,7 @@ async def run_image(host: ImageHost, image: Image) -> tuple[int, bytes]:
     if image.script is not None:
         return await stand_in(host, image.script), b""
     carrier = None
-    if image.faults:
+    if Saboteur.is_needed(image.faults):
         context = host.context("faults")
         carrier = Saboteur(image.faults, host.control, context, host.journal, host.number, host.crash).carry
     try:

@@ -31,6 +31,10 @@ class Saboteur:
         self._seen: Counter[int] = Counter()
         self._cut = False
 
+    @staticmethod
+    def is_needed(faults: tuple[Fault, ...]) -> bool:
+        return not {WireFault, KillFault}.isdisjoint(map(type, faults))
+
     def start(self) -> None:
         """Arm the kills that count from the image's start."""
         for fault in self._kills:

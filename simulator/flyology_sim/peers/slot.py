@@ -4,7 +4,7 @@ from functools import partial
 
 from flyology_scapy.capture.events import Killer
 from flyology_scapy.protocol.frame import Authority, Frame
-from flyology_scapy.protocol.payloads import Provision, encode_payload, failure_text
+from flyology_scapy.protocol.payloads import Provision, failure_text
 from flyology_scapy.protocol.wire import Kind
 from flyology_sim.exceptions import (
     DeadlineExpired,
@@ -19,7 +19,7 @@ from flyology_sim.hosts.interface import Host, Listener, Process
 from flyology_sim.hosts.journal import Fired
 from flyology_sim.images import DescriptorFault, Image
 from flyology_sim.kernel.waiting import Token
-from flyology_sim.peers.channel import Channel, ada_image
+from flyology_sim.peers.channel import Channel, ada_image, encode_payload
 from flyology_sim.peers.sabotage import Saboteur
 from flyology_sim.peers.script import exit_of
 
@@ -70,7 +70,7 @@ class Slot:
         self.occupied, self.image, self.provision = True, image, provision
         self._proof = encode_payload(provision.proof)
         carrier = None
-        if image.faults:
+        if Saboteur.is_needed(image.faults):
             kill, context = partial(process.kill, Killer.Other), host.kernel.context("faults")
             saboteur = Saboteur(
                 image.faults, process.control, context, host.journal, process.number, kill,

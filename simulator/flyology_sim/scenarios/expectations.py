@@ -8,6 +8,7 @@ from flyology_sim.scenarios.model import Expect
 from flyology_sim.scenarios.run import Run
 
 _NO_RESULT = "no result"
+_NOTHING = Expect()
 
 
 def _spelled(value: object) -> str:
@@ -20,11 +21,15 @@ def _spelled(value: object) -> str:
 
 def _comparisons(run: Run) -> Iterator[tuple[str, object, object]]:
     for number, result in enumerate(run.steps, 1):
+        if result.step.expect == _NOTHING:
+            continue
         seen = result.snapshot._asdict() | {"raises": result.raised, "message": result.message}
         for key, expected in zip(Expect._fields, result.step.expect, strict=True):
             yield f"step {number} ({result.step.do}): {key}", expected, seen[key]
-    outcome, tasks = run.scenario.expect, run.tasks()
-    yield "accepting", outcome.accepting, len(run.accepting())
+    outcome = run.scenario.expect
+    tasks = run.tasks() if outcome.tasks else {}
+    if outcome.accepting is not None:
+        yield "accepting", outcome.accepting, len(run.accepting())
     yield "clients_lost", outcome.clients_lost, sum(client.outcome == "lost" for client in run.clients)
     for image, name, cause in outcome.tasks:
         end = tasks.get((image, name))
