@@ -113,7 +113,9 @@ class Channels:
             elif kind == _EXPECT_CAPABILITY:
                 image.coordinator.awaiting_listener = image
         call = self.call
-        self.records.append(Record(call.time_ns, image.channel, sender, False, frame, 0, call.file))
+        self.records.append(
+            tuple.__new__(Record, (call.time_ns, image.channel, sender, False, frame, 0, call.file))
+        )
 
     def descriptor(self, image: Image, sender: Sender, event: Descriptor) -> None:
         if sender is _COORDINATOR and image.coordinator.awaiting_listener is image:

@@ -9,6 +9,7 @@ DAY_NS = 86_400 * SECOND_NS
 _SETBACK_NS = 60 * SECOND_NS  # a time of day that goes back further than this is on the next day
 _LATEST_NS = 2**63 - 1
 _EPOCH_DIGITS = 9
+_NS_PER_LAST_DIGIT = [SECOND_NS // 10**digits for digits in range(10)]
 
 
 def is_relative(time: bytes | None) -> bool:
@@ -25,7 +26,7 @@ class Clock:
     def read(self, time: bytes) -> int:
         seconds, _, fraction = time.partition(b".")
         if seconds.isdigit():
-            time_ns = int(seconds + fraction.ljust(9, b"0"))
+            time_ns = int(seconds + fraction) * _NS_PER_LAST_DIGIT[len(fraction)]
             return time_ns if time_ns < _LATEST_NS else _LATEST_NS
         hour, minute, second = map(int, seconds.split(b":"))
         time_ns = ((hour * 60 + minute) * 60 + second) * SECOND_NS + int(fraction.ljust(9, b"0"))

@@ -1,6 +1,7 @@
 """How strace spells things: line prefixes, strings, descriptors, process ids and exit statuses."""
 
 import re
+from codecs import unicode_escape_decode
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from flyology_scapy.capture.events import Exit
 SENDS = frozenset(b"write writev send sendto sendmsg sendmmsg".split())
 RECEIVES = frozenset(b"read readv recv recvfrom recvmsg recvmmsg".split())
 FILE_OR_SOCKET = frozenset(b"write writev read readv".split())
+_VECTORED = frozenset(name for name in SENDS | RECEIVES if name.endswith((b"v", b"msg")))
+_OF_MANY_MESSAGES = frozenset({b"sendmmsg", b"recvmmsg"})
 FORKS = frozenset(b"clone clone3 fork vfork".split())
 EXECS = frozenset(b"execve execveat".split())
 WAITS = frozenset(b"wait4 waitid waitpid".split())
@@ -45,7 +48,8 @@ STRING = re.compile(_STRING)
 FIRST_STRING = re.compile(rb'[^"]*+' + _STRING)
 _VECTOR_PART = re.compile(rb"iov_base=" + _STRING)
 _DUMP_ROW = re.compile(rb"\n \| [0-9a-f]{5,}  ([0-9a-f ]{48})")
-DESCRIPTOR = re.compile(rb"(\d{1,9})(?:<([^<]+?(?:<[a-z]+ \d+:\d+>)?)>(?![\w\[]))?")
+# What -y says ends at the first > that is not the head of an arrow.
+DESCRIPTOR = re.compile(rb"(\d{1,9}+)(?:<([^<>]++(?:>[\w\[][^<>]*+)*+(?:<[a-z]+ \d+:\d+>)?+)>(?![\w\[]))?+")
 _RIGHTS = re.compile(rb"cmsg_type=SCM_RIGHTS, cmsg_data=\[((?:(?!cmsg_type=).)*?)\]\}")
 _PID = re.compile(rb"(-?\d{1,9})(?:<[^>]*>)?(?: /\* (-?\d{1,9}) in strace's PID NS)?")
 _ENDING = re.compile(
@@ -81,12 +85,12 @@ class Inodes(NamedTuple):
 
 
 def unescape(text: bytes) -> bytes:
-    return text.decode("unicode_escape", "replace").encode("latin-1", "replace")
+    return unicode_escape_decode(text, "replace")[0].encode("latin-1", "replace")
 
 
 def data_of(call: Call, start: int, length: int) -> bytes:
     """The `length` bytes that a call moved, or as many of the first as the log holds."""
-    if call.name.endswith((b"v", b"msg")):
+    if call.name in _VECTORED:
         data = b""
         for text, cut in _VECTOR_PART.findall(call.args, start):
             data += unescape(text)
@@ -102,7 +106,7 @@ def data_of(call: Call, start: int, length: int) -> bytes:
 
 def length_of(call: Call) -> int:
     """How many bytes a successful call moved."""
-    if call.name.endswith(b"mmsg"):
+    if call.name in _OF_MANY_MESSAGES:
         return sum(map(int, re.findall(rb"\}, msg_len=(\d{1,9})", call.args)))
     return call.result or 0
 

@@ -60,7 +60,7 @@ class Traffic:
             return
         fd, description = int(found[1]), found[2]
         socket = self._descriptors.find(process, fd, description)
-        if socket and socket.image and not description and b"close" not in self._shown:
+        if not description and socket and socket.image and b"close" not in self._shown:
             socket = self._unless_reused(process, fd, socket, call)
         if not (socket and socket.image):
             if (call.result or 0) <= 0 or (socket and socket.foreign):
@@ -93,7 +93,7 @@ class Traffic:
             flow.unread += length
             known = 0
         else:
-            if b"MSG_PEEK" in call.args[-60:]:
+            if call.args.find(b"MSG_PEEK", -60) >= 0:
                 return
             side = _OTHER_SIDE[side]
             flow = flows[side]
