@@ -20,7 +20,7 @@ from flyology_scapy.capture.events import (
     event_record,
 )
 from flyology_scapy.capture.exported_pdu import BYTE_ORDER_MAGIC, ENHANCED_PACKET_BLOCK, SECTION_BLOCK
-from flyology_scapy.capture.records import IMAGE_MASK, ORIGIN_SHIFT, Record, Recorder, origin_id
+from flyology_scapy.capture.records import DEFAULT_CHANNEL, IMAGE_MASK, ORIGIN_SHIFT, Record, Recorder, origin_id
 from flyology_scapy.capture.tcp.segments import ACK, FIN, SYN
 from flyology_scapy.capture.writer import write_capture
 from flyology_scapy.files import StrPath, replacing
@@ -40,6 +40,16 @@ _OTHER_PACKETS_PER_CONNECTION = 20
 def write_upgrades(path: StrPath, frames: int) -> None:
     """One coordinator's successive upgrades in the capture format, with events."""
     write_capture(path, upgrades(frames))
+
+
+def write_bare_frames(path: StrPath, frames: int) -> None:
+    """The same frames with no events and no channels, as Scapy writes them."""
+
+    def bare(batch: Batch) -> Batch:
+        batch.channel[:] = DEFAULT_CHANNEL
+        return batch.take(~batch.is_event)
+
+    write_capture(path, map(bare, upgrades(frames)))
 
 
 def write_interleaved(path: StrPath, frames: int, coordinators: int = 200) -> None:

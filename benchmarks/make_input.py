@@ -52,6 +52,7 @@ def _write_hex(path: Path, frames: int) -> None:
 
 WRITERS: dict[str, Callable[[Path, int], object]] = {
     "upgrades": inputs.write_upgrades,
+    "bare": inputs.write_bare_frames,
     "gzip": _write_gzip,
     "interleaved": inputs.write_interleaved,
     "violations": inputs.write_violations,

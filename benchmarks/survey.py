@@ -11,6 +11,7 @@ INPUTS = {
     "upgrades": "healthy upgrades",
     "gzip": "the same, gzipped",
     "pipe": "the same, from a pipe",
+    "bare": "its frames alone, as Scapy writes them",
     "interleaved": "many coordinators, interleaved",
     "simulated": "simulated runs with task events",
     "violations": "a tenth of the frames violating",

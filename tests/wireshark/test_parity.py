@@ -9,6 +9,7 @@ from itertools import count
 
 import pytest
 
+from benchmarks.inputs import FRAMES_PER_UPGRADE, write_bare_frames
 from flyology_scapy.analysis.dissection import Dissection, Replies
 from flyology_scapy.analysis.dissection.fields import Type
 from flyology_scapy.analysis.dissection.tree import RECORD_FIELDS
@@ -129,6 +130,13 @@ def test_generated_and_mutated_records(generated, two_passes):
 def test_columns(stored, generated):
     for path in (stored, generated):
         assert_same_columns(path, "source", "destination", "protocol")
+
+
+def test_bare_frames_of_more_images_than_the_plugin_remembers(tmp_path):
+    write_bare_frames(path := tmp_path / "bare.pcapng", 100 * FRAMES_PER_UPGRADE)
+    seen = assert_same(path, two_passes=False)
+    assert max(record["flyology.channel"] for record in seen) == 100
+    assert not any("flyology.rule" in record for record in seen)
 
 
 def test_a_snap_length_makes_holes_not_short_frames(tmp_path):

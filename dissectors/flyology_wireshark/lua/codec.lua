@@ -65,13 +65,15 @@ local function shape_of(data, around)
   local status = #data < HEADER_LENGTH and Status.Need_More_Data or status_of(HEADER, data)
   if status ~= DECODED then return nil, status end
   local kind, high, low = byte(data, AT.kind), halves(data, AT.sequence)
-  local shape = { kind = kind, high = high, low = low, size = codec.declared_length(data) }
-  local is_usual = shape.size == HEADER_LENGTH + (T.PAYLOADS[kind] and T.PAYLOADS[kind].size or 0)
+  local size, layout = codec.declared_length(data), T.PAYLOADS[kind]
+  local shape = { status = DECODED, kind = kind, sequence_high = high, sequence_low = low, size = size }
+  local is_usual = size == HEADER_LENGTH + (layout and layout.size or 0)
   if is_usual and high == 0 and low < REMEMBERED_SEQUENCES then shapes[around] = shape end
   return shape
 end
 
 -- A frame that does not decode has only `size` and `status`. `name` is the authority's bytes.
+-- Making a table costs more than decoding, so the next frame of the same shape takes this one over.
 function codec.frame(data)
   local size, name = #data, sub(data, NAME_FIRST, NAME_LAST)
   local around = sub(data, 1, NAME_FIRST - 1) .. sub(data, NAME_LAST + 1, HEADER_LENGTH)
@@ -86,21 +88,16 @@ function codec.frame(data)
     }
   end
   local layout, payload = T.PAYLOADS[shape.kind], size > HEADER_LENGTH and sub(data, HEADER_LENGTH + 1) or ""
-  return {
-    size = size,
-    status = DECODED,
-    kind = shape.kind,
-    name = name,
-    sequence_high = shape.high,
-    sequence_low = shape.low,
-    payload = payload,
-    payload_status = layout
-      and (#payload == layout.size and status_of(layout, payload) or Status.Wrong_Length),
-  }
+  if payload ~= shape.payload then
+    shape.payload = payload
+    shape.payload_status = layout
+      and (#payload == layout.size and status_of(layout, payload) or Status.Wrong_Length)
+  end
+  shape.name = name
+  return shape
 end
 
--- Its fields by name, 64-bit ones as decimal text; nil for an event that cannot be read.
-function codec.event(data)
+local function decode_event(data)
   local version, event_type = byte(data, 1, PREFIX_LENGTH)
   local fields = version == T.FORMAT_VERSION and event_type and T.EVENTS[event_type]
   if not fields then return nil end
@@ -118,6 +115,15 @@ function codec.event(data)
   end
   event.authority = event.coordinator and codec.name_in_event(data)
   return last == #data and event or nil
+end
+
+local recent_events = setmetatable({}, { __mode = "v" })
+
+-- Its fields by name, 64-bit ones as decimal text; nil for an event that cannot be read.
+function codec.event(data)
+  local event = recent_events[data] or decode_event(data)
+  recent_events[data] = event
+  return event
 end
 
 function codec.name_in_event(data)

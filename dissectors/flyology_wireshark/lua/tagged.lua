@@ -12,18 +12,19 @@ local COORDINATOR, AGENT = Sender.Coordinator, Sender.Agent
 local NO_ADDRESS = { [""] = true, NONE = true, ["0.0.0.0"] = true }
 local OPENING_EVENTS =
   { [EventType.Spawn] = true, [EventType.Spawn_Failed] = true, [EventType.Running] = true }
-local notes, notes_before, by_authority, latest, has_columns
+local notes, notes_before, latest, has_columns
 
 -- Followed `again`, requests still know their replies.
 function tagged.reset(again)
   notes_before, notes = again and notes, Notes.new()
-  by_authority, latest = {}, { key = "" }
+  latest = { key = "" }
   has_columns, tagged.drops_notes = nil, false
 end
 
 -- With no addresses, a new authority opens a channel, unless its frame carries on the latest one.
 local function channel_by_authority(name, opens, sender, sequence)
   if name then
+    local by_authority = tracker.by_authority
     if not by_authority[name] and (opens or latest.key == "" or sequence ~= (latest[sender] or 0) + 1) then
       by_authority[name] = { key = name }
     end
@@ -49,16 +50,17 @@ end
 local function read_tags(pinfo, frame_data)
   local origin, image, sender = tostring(pinfo.src), tostring(pinfo.dst), pinfo.p2p_dir
   if sender ~= COORDINATOR and sender ~= AGENT then
-    local is_to_origin = recorder_of(image) and not recorder_of(origin)
-    sender = frame_data and codec.sender_of(frame_data) or is_to_origin and AGENT or COORDINATOR
+    sender = frame_data and codec.sender_of(frame_data)
+      or recorder_of(image) and not recorder_of(origin) and AGENT
+      or COORDINATOR
   end
   if sender == AGENT then
     origin, image = image, origin
   end
+  if NO_ADDRESS[origin] and NO_ADDRESS[image] and pinfo.src_port + pinfo.dst_port == 0 then return sender end
   local key, recorder = origin .. " " .. image, recorder_of(origin)
   if not (recorder or recorder_of(image)) then -- between real addresses, only ports tell connections apart
     local near, far = pinfo.src_port, pinfo.dst_port
-    if NO_ADDRESS[origin] and NO_ADDRESS[image] and near + far == 0 then return sender end
     key = key .. " " .. (sender == AGENT and far .. " " .. near or near .. " " .. far)
   end
   return sender, key, origin, recorder or Recorder.Unknown

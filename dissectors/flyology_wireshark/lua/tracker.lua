@@ -9,13 +9,17 @@ local COMPLETED, ROLLBACK, NONE = Phase.Completed, Phase.Rollback_Required, {}
 local POSITIONS, HELLO, AGENT = T.POSITIONS, Kind.Hello, Sender.Agent
 
 local NO_IDS = { coordinator = "0", candidate = "0" }
-local ENDED_LANES = 64 -- that are remembered after both their exit and their close
+local DONE, UNKNOWN_RECORDER = T.DONE, codec.Recorder.Unknown
+-- Remembered after both their exit and their close; or, where no recorder tells of those, after their last
+-- frame. Wireshark slows down as Lua's heap grows.
+local ENDED_LANES = 64
 
 local tracker = {}
 local lanes, serving, ended, begun_count, ended_count
 
 function tracker.reset()
   lanes, serving, ended, begun_count, ended_count = {}, {}, {}, 0, 0
+  tracker.by_authority = {} -- what tagged.lua knows of each channel that has no addresses
 end
 
 local function label_of(number, name)
@@ -30,7 +34,7 @@ local function begin(key, recorder, name, spawned)
   return lanes[key]
 end
 
-local function state_of(lane) return lane.channel:position().state end
+local function state_of(lane) return POSITIONS[lane.channel.positions[1]].state end
 
 local function is_replaced_by_hello(lane, name)
   local own, state = lane.channel.name, state_of(lane)
@@ -89,15 +93,20 @@ local function finish(lane, sender, event)
   lane.gone = true
 end
 
-local function retire(lane, sender, event)
-  local was_over = lane.exited and lane.closed
-  lane.exited = lane.exited or event.type == EventType.Exit
-  lane.closed = lane.closed or (event.type == EventType.Close and sender == Sender.Coordinator)
-  if was_over or not (lane.exited and lane.closed) then return end
+local function retire(lane)
+  if lane.retired then return end
   ended_count = ended_count % ENDED_LANES + 1
   local oldest = ended[ended_count]
-  if oldest and lanes[oldest.key] == oldest then lanes[oldest.key] = nil end
-  ended[ended_count] = lane
+  if oldest and lanes[oldest.key] == oldest then
+    lanes[oldest.key], tracker.by_authority[oldest.key] = nil, nil
+  end
+  ended[ended_count], lane.retired = lane, true
+end
+
+local function note_ending(lane, sender, event)
+  lane.exited = lane.exited or event.type == EventType.Exit
+  lane.closed = lane.closed or (event.type == EventType.Close and sender == Sender.Coordinator)
+  if lane.exited and lane.closed then retire(lane) end
 end
 
 local function complete(note, origin, lane, breach, is_ending)
@@ -154,7 +163,9 @@ function tracker.frame(number, time, frame, sender, key, origin, recorder)
       lane.earlier, lane.latest = lane.latest, note
     end
   end
-  return complete(note, origin, lane, lane.channel:frame(sender, frame))
+  local breach = lane.channel:frame(sender, frame)
+  if recorder == UNKNOWN_RECORDER and DONE[state_of(lane)] then retire(lane) end
+  return complete(note, origin, lane, breach)
 end
 
 function tracker.event(event, sender, key, origin, recorder)
@@ -174,7 +185,7 @@ function tracker.event(event, sender, key, origin, recorder)
   local is_ending = event_type == EventType.Close or event_type == EventType.Exit
   if is_ending and recorder ~= codec.Recorder.Tcp then
     finish(lane, sender, event)
-    retire(lane, sender, event)
+    note_ending(lane, sender, event)
   end
   return complete(note, origin, lane, breach, is_ending)
 end
