@@ -23,8 +23,9 @@ _DOTS = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
 
 def summary_lines(dissected: Dissected) -> str:
     return "".join(
-        [
-            f"{number:5} {seconds(time_ns)} {source:>14} → {destination:14} {protocol} {length} {info}\n"
+        [  # a width inside the braces takes several times as long as these calls
+            f"{str(number).rjust(5)} {seconds(time_ns)} {source.rjust(14)} → {destination.ljust(14)} "
+            f"{protocol} {length} {info}\n"
             for number, time_ns, source, destination, protocol, length, info in dissected.packet_summaries
         ]
     )
