@@ -20,7 +20,14 @@ from flyology_scapy.capture.events import (
     event_record,
 )
 from flyology_scapy.capture.exported_pdu import BYTE_ORDER_MAGIC, ENHANCED_PACKET_BLOCK, SECTION_BLOCK
-from flyology_scapy.capture.records import DEFAULT_CHANNEL, IMAGE_MASK, ORIGIN_SHIFT, Record, Recorder, origin_id
+from flyology_scapy.capture.records import (
+    DEFAULT_CHANNEL,
+    IMAGE_MASK,
+    ORIGIN_SHIFT,
+    Record,
+    Recorder,
+    origin_id,
+)
 from flyology_scapy.capture.tcp.segments import ACK, FIN, SYN
 from flyology_scapy.capture.writer import write_capture
 from flyology_scapy.files import StrPath, replacing

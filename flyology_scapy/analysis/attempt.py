@@ -37,6 +37,7 @@ class Attempt:
     starved_by: int | None = None  # the generation of an image that sat out the rollback's Drain_Message
     previous_is_unseen = False  # there may be an active image that the recorder does not watch
     previous_is_phantom = False  # the coordinator still counts on an image that it has killed
+    may_have_counted_on: Image | None = None  # an active image that died just as this began
     returned: tuple[Place, Return] | None = None  # the first snapshot with a terminal phase
 
     def __init__(self, authority: Authority, image: Image, previous: Image | None) -> None:
@@ -53,7 +54,16 @@ class Attempt:
             verdict = CandidateJudge(image, self.previous, continued, slot_poisoned).verdict(
                 phases_without_active
             )
+            verdict = self._with_unnoticed_death(verdict, phases_without_active)
         return self._as_returned(self._as_rollback(self._across_holes(verdict)))
+
+    def _with_unnoticed_death(self, verdict: Verdict, phases_without_active: frozenset[Phase]) -> Verdict:
+        """If the start missed that death, the next snapshot found it, and killed the prepared candidate."""
+        image, dead = self.image, self.may_have_counted_on
+        if not (dead and image.state is State.Prepared and image.gone) or image.died or image.orphaned:
+            return verdict
+        cause = f"{verdict.cause}; or the coordinator only then noticed that image {dead.generation} had died"
+        return verdict._replace(phases=verdict.phases | phases_without_active, cause=cause, culprit=dead)
 
     def _with_missing_previous(self, verdict: Verdict, outlived: bool) -> Verdict:
         if verdict.phases != {Phase.Completed} or outlived or self.previous:

@@ -24,6 +24,9 @@ from flyology_scapy.protocol.wire import Kind
 # Images that a late capture meets and that belong to no transaction. A coordinator has two at most.
 MAXIMUM_BYSTANDERS = 8
 
+# A start looks for dead images, and only then spawns. A tap on a busy machine records that this much later.
+_LATEST_SPAWN_RECORD_S = 1.0
+
 _WITHOUT_ACTIVE = {
     True: only(Phase.Rollback_Required),
     False: only(Phase.Failed),
@@ -176,6 +179,8 @@ class Lineage:
         if image.drains or (max(ends) > began if ends else image.sees_exits):
             attempt.previous, attempt.rollback, self.active = image, Rollback.No, image
             attempt.previous_is_phantom = False
+        elif ends and (began.seconds_since(max(ends)) or 0) < _LATEST_SPAWN_RECORD_S:
+            attempt.may_have_counted_on = image
         if ends or attempt.previous or attempt.image.promoted:
             self.lingering = None
 

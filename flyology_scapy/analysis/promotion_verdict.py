@@ -4,7 +4,7 @@ A failed promotion sends nothing and kills nothing, so its only traces are in wh
 """
 
 from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.channel import Breach
+from flyology_scapy.analysis.channel import SEES_EVERY_SEND, Breach
 from flyology_scapy.analysis.image import Image
 from flyology_scapy.analysis.results import Place
 from flyology_scapy.analysis.verdict import (
@@ -167,7 +167,20 @@ class PromotionJudge:
         if self._drain_met_a_stale_reply():
             cause = "the Acknowledgment may have missed the deadline: the image's later drain got no time"
             return verdict._replace(phases=_EITHER, cause=cause, culprit=image)
+        if self._was_let_go_after_a_slow_answer():
+            cause = (
+                "the Acknowledgment was slow and may have missed the deadline: the image was never drained"
+            )
+            return verdict._replace(phases=_EITHER, cause=cause, culprit=image)
         return verdict
+
+    def _was_let_go_after_a_slow_answer(self) -> bool:
+        """With no previous image to drain, only a recorder that sees reads can tell that it came in time."""
+        image = self.image
+        if self.previous or self.continued or image.channel.recorder in SEES_EVERY_SEND:
+            return False
+        is_let_go = image.gone and not (image.drains or image.died or image.failure)
+        return bool(is_let_go and image.promoted and is_prompt(self.asked, image.promoted) is False)
 
     def _drain_met_a_stale_reply(self) -> bool:
         """For recorders that cannot see reads, the only sign of an Acknowledgment that came too late."""

@@ -9,12 +9,15 @@ from flyology_scapy.protocol.wire import CAPABILITY_MARKER, Compensation, Kind
 DEFAULT_TIMEOUT_S = 30.0
 
 Hook = Literal["prepare", "run_server", "ready", "request_stop", "promoted", "compensate"]
-HookAction = Literal["raises", "kills", "hangs", "returns", "never", "once"]
+HookAction = Literal["raises", "kills", "hangs", "returns", "never", "once", "stops_then_raises"]
 TaskAction = Literal["raises", "returns", "aborts", "hangs", "fails_activation", "never_starts"]
 
 
 class HookFault(NamedTuple):
-    """The hook takes `seconds`, then acts. `never` and `once` are for Ready, `result` for Compensate."""
+    """The hook takes `seconds`, then acts.
+
+    `never` and `once` are for Ready, `stops_then_raises` for Request_Stop, and `result` for Compensate.
+    """
 
     hook: Hook
     action: HookAction = "returns"

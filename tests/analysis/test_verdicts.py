@@ -158,3 +158,24 @@ def test_a_frame_that_an_image_outlived_does_not_fail_the_next_upgrade():
     odd = f"spawn 1; {GREET}; Capability_Ready; Adopted; Prepared; Start lost=1; Ready; Promote; Ack"
     outcomes, findings = judged(f"{odd}; spawn 2; {PROMOTE}; on 1; {DRAIN}", Recorder.Model)
     assert (outcomes, findings) == (["Completed", "Completed"], ["handoff.missing"])
+
+
+@pytest.mark.parametrize(("wait_s", "also"), [(0.04, "|Rollback_Required"), (5, "")])
+def test_a_tap_records_a_spawn_late_so_the_start_may_have_missed_a_death_just_before(wait_s, also):
+    text = f"{SECOND}; {PROMOTE}; on 1; Drain; Drained; exit 0; on 2; Failure died; exit 1; wait {wait_s}"
+    outcomes, _ = judged(f"{text}; spawn 3; {PREPARE}; close; kill Unknown", Recorder.Tap)
+    assert outcomes[-1] == f"Prepared|Cancelled|Failed{also}"
+
+
+@pytest.mark.parametrize(
+    ("recorder", "wait_s", "outcome"),
+    [
+        (Recorder.Tap, 0.3, "Completed|Rollback_Required"),
+        (Recorder.Tcp, 0.3, "Completed|Rollback_Required"),
+        (Recorder.Tap, 0, "Completed"),
+        (Recorder.Strace, 0.3, "Completed"),
+    ],
+)
+def test_only_strace_sees_that_a_slow_first_promotion_was_in_time(recorder, wait_s, outcome):
+    text = f"spawn 1; {CANARY}; Promote; wait {wait_s}; Ack; wait 1; close; kill Unknown"
+    assert judged(text, recorder)[0] == [outcome]

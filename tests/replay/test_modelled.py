@@ -6,18 +6,20 @@ import pytest
 
 from flyology_scapy.analysis.check import check_records
 from flyology_scapy.capture.events import Exit, Hole, Task, decode_event, encode_event
+from flyology_scapy.capture.records import Recorder
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.protocol.frame import decode
 from flyology_scapy.protocol.policy import TERMINAL, Phase
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.protocol.wire import Kind, Sender
 from flyology_sim.explore.deployments import deployment
-from flyology_sim.images import Image, KillFault
+from flyology_sim.images import HookFault, Image, KillFault
 from flyology_sim.replay import replay, replay_records, scenario_of
 from flyology_sim.scenarios.expectations import expectation_count, unmet_expectations
 from flyology_sim.scenarios.files import bundled_names, load_scenario, parse_scenario, scenario_text
 from flyology_sim.scenarios.model import Scenario, Step
 from flyology_sim.simulation import simulate
+from tests.analysis.story import CANARY, PREPARE, PROMOTE, story
 from tests.replay import recorders
 from tests.support import CAPTURES, RUN_NAMES, recording, strace_logs, transcript
 
@@ -222,3 +224,26 @@ def test_steps_that_change_the_coordinator():
     run = simulate(Scenario(steps, (Image("v1"), Image("slow", linger_s=1))))
     assert [str(run.steps[index].snapshot.authority) for index in (1, 2, 5)] == ["1/7/9", "1/8/10", "4/2/2"]
     assert (run.steps[3].message, run.accepting()) == (b"subprocess pipe deadline expired", [])
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        f"{PROMOTE}; Drain; Failure no",
+        f"{CANARY}; Cancel; Failure no",
+        f"{PREPARE}; Start; wait 1; Failure no",
+    ],
+)
+def test_a_stop_hook_may_raise_after_it_has_stopped_the_server(ending):
+    result = replay_records(story(f"spawn 1; {ending}; exit 1; close"))
+    assert result.ok
+    assert (
+        HookFault("request_stop", "stops_then_raises", message=b"no") in scenario_of(result).images[0].faults
+    )
+    assert unmet_expectations(rerun(result)) == []
+
+
+@pytest.mark.parametrize(("recorder", "diverges"), [(Recorder.Tap, False), (Recorder.Strace, True)])
+def test_a_tap_may_be_killed_before_it_has_read_a_command(recorder, diverges):
+    text = f"spawn 1; Hello; Ack; Provision; Failure no; kill Unknown; spawn 2; {PROMOTE}"
+    assert replay_records(story(text, recorder)).ok is not diverges

@@ -60,9 +60,10 @@ class ModelApplication:
         return True
 
     async def request_stop(self) -> None:
-        if self._hook_faults:
-            await self._misbehave("request_stop")
+        fault = await self._misbehave("request_stop") if self._hook_faults else None
         self._stop()
+        if fault and fault.action == "stops_then_raises":
+            raise ProgramError(fault.message)
 
     async def promoted(self, authority: Authority) -> None:
         if self._hook_faults:

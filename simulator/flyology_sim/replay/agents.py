@@ -144,6 +144,8 @@ class _Hearing:
             yield Image(faults=(NEVER_READY,), ready_timeout_s=SHORT_S), total
         for hook in _HOOKS:
             yield Image(faults=(HookFault(hook, "raises", message=text),)), total
+        stops = HookFault("request_stop", "stops_then_raises", message=text)
+        yield Image(faults=(stops,)), total
 
     def _tasks(self) -> dict[str, Task]:
         names = Image().task_names

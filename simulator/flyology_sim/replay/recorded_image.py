@@ -134,6 +134,8 @@ class RecordedProcess:
         if self.track in host.damageable and self._write_damaged(data):
             return
         own = None if self._is_told_all else self._commands[self.frames_sent]
+        if own is None and self._exit and self.track.recorder is Recorder.Tap and host.choose(0, 1):
+            return  # it was sent, and the tap ended before reading it
         if own is None or own.item != data or not host.takes(own):
             self.refuse(data, Kind(data[KIND_OFFSET]))
         self.frames_sent += 1

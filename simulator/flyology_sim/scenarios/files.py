@@ -19,6 +19,7 @@ BUNDLED = Path(__file__).parent / "bundled"
 MAXIMUM_FILE_BYTES = 16 << 20
 
 _PROVISION_KEYS = ("image", "signature", "schema", "epoch", "digest", "role")
+_ACTIONS_OF_ONE_HOOK = {"ready": ("never", "once"), "request_stop": ("stops_then_raises",)}
 _ID_KEYS = ("upgrade", "generation")
 _STEP_KEYS: dict[Doing, tuple[str, ...]] = {
     "start_initial": (*_PROVISION_KEYS, "timeout_s", "token_s", *_ID_KEYS),
@@ -104,8 +105,8 @@ def _check_faults(image: Image, key: str) -> None:
     for number, fault in enumerate(image.faults, 1):
         if isinstance(fault, HookFault):
             target = f"the hook {fault.hook}"
-            if fault.hook != "ready":
-                choose(f"{key}[{number}].action", fault.action, ("raises", "kills", "hangs", "returns"))
+            actions = ("raises", "kills", "hangs", "returns", *_ACTIONS_OF_ONE_HOOK.get(fault.hook, ()))
+            choose(f"{key}[{number}].action", fault.action, actions)
         elif isinstance(fault, TaskFault):
             target = "the task " + choose(f"{key}[{number}].task", fault.task, image.task_names, "task")
         elif isinstance(fault, WireFault):
