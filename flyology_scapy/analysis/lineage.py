@@ -65,7 +65,7 @@ class Lineage:
 
     @property
     def images(self) -> list[Image]:
-        candidate = self.attempt and self.attempt.image
+        candidate = self.attempt.image if self.attempt else None
         return [*filter(None, (candidate, self.active, self.lingering)), *self.bystanders]
 
     def begin(self, authority: Authority, image: Image) -> None:

@@ -131,6 +131,8 @@ class PromotionJudge:
             return failed(f"{_PREVIOUS} {how_it_ended(previous)} {when}", previous.died)
         finished = (previous.exited or previous.closed) if previous.sees_exits else answer
         went_unread = previous.unread_at_close and not previous.has_error  # else it sent a frame too many
+        if answer and image.closed and image.closed < answer:  # a promotion lets go of nothing as it waits
+            went_unread = True
         in_time = answer and not (went_unread or len(previous.drains) > 1 or previous.was_killed)
         if in_time and finished and not (asked_again and asked_again < finished):
             return None
@@ -197,4 +199,4 @@ class PromotionJudge:
 
 def _may_have_left_unseen(previous: Image) -> bool:
     is_blind = previous.has_hole or previous.channel.recorder is Recorder.Unknown
-    return is_blind and previous.state is State.Active and not previous.gone
+    return is_blind and previous.state in (State.Active, State.Failed_Active) and not previous.gone

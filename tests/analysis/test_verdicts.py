@@ -179,3 +179,13 @@ def test_a_tap_records_a_spawn_late_so_the_start_may_have_missed_a_death_just_be
 def test_only_strace_sees_that_a_slow_first_promotion_was_in_time(recorder, wait_s, outcome):
     text = f"spawn 1; {CANARY}; Promote; wait {wait_s}; Ack; wait 1; close; kill Unknown"
     assert judged(text, recorder)[0] == [outcome]
+
+
+def test_a_promoted_image_that_is_let_go_before_the_previous_one_answers_shows_a_timeout():
+    text = f"{SECOND}; {PROMOTE}; on 1; Drain; on 2; close; on 1; Drained; close"
+    assert judged(text, Recorder.Tcp)[0] == ["Completed", "Rollback_Required"]
+
+
+def test_in_bare_frames_an_active_image_that_has_failed_may_be_gone():
+    text = f"{SERVING}; Failure died; wait 1; spawn 2; {PROMOTE}; wait 1; Drain; Drained"
+    assert judged(text, Recorder.Unknown)[0] == ["Completed", "Completed|Rollback_Required"]
