@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath, replacing
-from flyology_scapy.protocol.frame import decode
+from flyology_scapy.protocol.frame import Frame, decode
 from flyology_scapy.protocol.payloads import AGENT_FAILURE_LIMIT, decode_payload, failure_text
-from flyology_scapy.protocol.wire import Compensation, Kind
-from flyology_scapy.text import counted
+from flyology_scapy.protocol.wire import AGENT_KINDS, Compensation, Kind
+from flyology_scapy.text import counted, shown
 from flyology_sim.hosts.posix import write_journal
 from flyology_sim.hosts.posix_process import resolve_command
 from flyology_sim.hosts.posix_scenario import ForeignAgentHost, OwnAgentHost, inside_faults, is_our_agent
@@ -125,8 +125,12 @@ def _with_its_own_words(run: Run) -> Iterator[StepResult]:
         yield result._replace(step=result.step._replace(expect=expect))
 
 
+def _frames(run: Run) -> list[Frame]:
+    return [decode(item)[1] for _, _, _, item in run.journal.framed() if isinstance(item, bytes)]
+
+
 def _chosen_by_the_application(run: Run) -> tuple[set[bytes], set[object]]:
-    frames = [decode(item)[1] for _, _, _, item in run.journal.framed() if isinstance(item, bytes)]
+    frames = _frames(run)
     texts = (failure_text(frame.payload) for frame in frames if frame.kind is Kind.Failure_Message)
     results = (decode_payload(frame.kind, frame.payload)[1] for frame in frames)
     return (
@@ -155,9 +159,19 @@ def _surprises(run: Run) -> Iterator[str]:
         if (expect := run.steps[index].step.expect).phase is not None or expect.raises:
             break  # the scenario knows better what this agent does
         found, expected = _ending(run.steps[index]), _ending(model.steps[index])
-        yield f"step {index + 1} ({run.steps[index].step.do}) ended {found}; the model ends {expected}"
+        step = f"step {index + 1} ({run.steps[index].step.do})"
+        yield f"{step} ended {found}{_reason(run, run.steps[index])}; the model ends {expected}"
     if lost:
         yield f"the upgrade lost {counted(lost, 'request')}; the model loses none"
+
+
+def _reason(run: Run, result: StepResult) -> str:
+    if not result.message:
+        return ""
+    replies = [frame.kind for frame in _frames(run) if frame.kind in AGENT_KINDS]
+    is_refused = replies[:2] == [Kind.Acknowledgment, Kind.Failure_Message]
+    advice = " (if the agent rejects the provision, see --signature and --provision-from)"
+    return f': "{shown(result.message)}"' + advice * (is_refused and result is run.steps[0])
 
 
 def _lost(run: Run) -> int:

@@ -108,7 +108,8 @@ def test_clients_that_no_image_took_are_waiting():
 def test_a_step_that_ends_unlike_the_model_is_a_finding():
     real = run_scenario(SERVING, planted("picky"))
     assert real.findings == [
-        "step 1 (start_initial) ended Failed with Upgrade_Error; the model ends Completed"
+        'step 1 (start_initial) ended Failed with Upgrade_Error: "incompatible \\x1b[31mimage" (if the agent '
+        "rejects the provision, see --signature and --provision-from); the model ends Completed"
     ]
 
 
