@@ -35,6 +35,7 @@ class Rollback(Enum):
 class Attempt:
     rollback = Rollback.No
     starved_by: int | None = None  # the generation of an image that sat out the rollback's Drain_Message
+    past_is_unseen = False  # it is its coordinator's first in the capture, and its id is not 1
     previous_is_unseen = False  # there may be an active image that the recorder does not watch
     previous_is_phantom = False  # the coordinator still counts on an image that it has killed
     may_have_counted_on: Image | None = None  # an active image that died just as this began
@@ -51,10 +52,10 @@ class Attempt:
             verdict = self._with_missing_previous(judge.verdict(), judge.outlived)
             verdict = self._with_instant_death(verdict, phases_without_active)
         else:
-            verdict = CandidateJudge(image, self.previous, continued, slot_poisoned).verdict(
-                phases_without_active
+            candidate = CandidateJudge(image, self.previous, continued, slot_poisoned, self.past_is_unseen)
+            verdict = self._with_unnoticed_death(
+                candidate.verdict(phases_without_active), phases_without_active
             )
-            verdict = self._with_unnoticed_death(verdict, phases_without_active)
         return self._as_returned(self._as_rollback(self._across_holes(verdict)))
 
     def _with_unnoticed_death(self, verdict: Verdict, phases_without_active: frozenset[Phase]) -> Verdict:

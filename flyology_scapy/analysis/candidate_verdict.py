@@ -31,8 +31,10 @@ _TOKEN_OR_DEADLINE = "a cancellation token (Cancelled) and a deadline (Failed) l
 class CandidateJudge:
     """`continued` says that the coordinator went on to another transaction."""
 
-    def __init__(self, image: Image, previous: Image | None, continued: bool, slot_poisoned: bool) -> None:
-        self.image, self.previous = image, previous
+    def __init__(
+        self, image: Image, previous: Image | None, continued: bool, slot_poisoned: bool, past_is_unseen: bool
+    ) -> None:
+        self.image, self.previous, self.past_is_unseen = image, previous, past_is_unseen
         self.continued, self.slot_poisoned = continued, slot_poisoned
 
     def verdict(self, phases_without_active: frozenset[Phase]) -> Verdict:
@@ -72,9 +74,12 @@ class CandidateJudge:
         if image.spawn_failure is not None:
             cause = f"{shown(image.executable)} could not be started: {shown(image.spawn_failure)}"
             return self._trouble(cause, Phase.Failed)
-        if image.drains and image.phase in (Phase.Prepared, Phase.Canary):
-            cause = "the coordinator shut down, and drained the candidate"
-            return self._uncompensated(Verdict(only(image.phase), cause, image.drains[0], image.phase))
+        if (image.drains or image.state is State.Finished) and image.phase in (Phase.Prepared, Phase.Canary):
+            cause, asked = (
+                "the coordinator shut down, and drained the candidate",
+                (*image.drains, image.first)[0],
+            )
+            return self._uncompensated(Verdict(only(image.phase), cause, asked, image.phase))
         if (refusal := image.refusal) and refusal.read_in is not None:
             cause = self._with_readiness(refused(image, refusal, "the candidate"))
             phases = only(phase_after_failure(refusal.read_in))
@@ -208,10 +213,12 @@ class CandidateJudge:
             readings["a token or a deadline fired as it became prepared"] = only(
                 Phase.Cancelled, Phase.Failed
             )
-        if may_have_died(image) or not readings:
-            readings["it died" if may_have_died(image) else "an active image died unseen"] = only(
-                Phase.Failed
-            )
+        if may_have_died(image):
+            readings["it died"] = only(Phase.Failed)
+        if self.past_is_unseen and not self.previous:
+            readings["an active image died unseen"] = only(Phase.Failed, Phase.Rollback_Required)
+        elif not readings:
+            readings["an active image died unseen"] = only(Phase.Failed)
         cause = "the candidate was let go between operations: " + ", or ".join(readings)
         verdict = self._trouble(cause, *frozenset().union(*readings.values()))
         if verdict.phases == {image.phase}:

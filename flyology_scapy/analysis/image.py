@@ -14,6 +14,7 @@ from flyology_scapy.capture.events import (
     Exit,
     Hole,
     Killer,
+    Running,
     Spawn,
     SpawnFailed,
     Task,
@@ -81,6 +82,7 @@ class Image:
     has_hole = False
     breaches_reported = 0
     _unread = 0
+    _was_found_running = False
     _has_swallowed_a_header = False
 
     def __init__(self, channel_id: int, first: Place) -> None:
@@ -106,6 +108,8 @@ class Image:
 
     @property
     def sees_exits(self) -> bool:
+        if self.channel.recorder is Recorder.Strace:  # with -p, it follows no image that was there before
+            return bool(self.spawned or self.exited or self._was_found_running)
         return self.channel.recorder in SEES_PROCESSES
 
     @property
@@ -208,6 +212,8 @@ class Image:
                     self.task_ends[event.name] = place
             case Unread():
                 self._unread = event.length
+            case Running():
+                self._was_found_running = True
             case Hole():
                 self.has_hole = True
             case SpawnFailed():

@@ -72,6 +72,7 @@ class Lineage:
         """A new transaction. The one before it has been settled."""
         self.attempt = attempt = Attempt(authority, image, self.active)
         recorder, skipped = image.channel.recorder, authority.upgrade - self.latest_upgrade - 1
+        attempt.past_is_unseen = skipped > 0 and not self.latest_upgrade
         if skipped and recorder is Recorder.Tap:
             self.retained = self.retained or None
             attempt.previous_is_unseen = True

@@ -4,6 +4,8 @@ import io
 import tracemalloc
 from functools import partial
 
+import pytest
+
 from benchmarks.strace_input import write_strace_log
 from flyology_scapy.capture.strace import read_logs
 from tests.capture.mock_peers import ACKNOWLEDGMENT, DRAIN, DRAINED, HELLO, frame
@@ -70,10 +72,12 @@ def test_a_drain_that_crosses_an_unread_reply():
     assert story(records)[2][2].length == 40
 
 
-def test_a_send_that_its_sender_did_not_outlive_counts_if_it_is_read():
+@pytest.mark.parametrize("order", [1, -1], ids=["read first", "dead first"])
+def test_a_send_that_its_sender_did_not_outlive_counts_if_it_is_read(order):
     reply = frame(ACKNOWLEDGMENT, 1, 1)
-    records = read(moved("2 write(3", reply, "?"), moved("1 read(5", reply), "2 +++ killed by SIGSEGV +++\n")
-    assert outline(records) == [">Spawn <Acknowledgment <Signal(11,Other)"]
+    ending = moved("1 read(5", reply), "2 +++ killed by SIGSEGV +++\n"
+    records = read(moved("1 write(5", frame(HELLO, 1, 1)), moved("2 write(3", reply, "?"), *ending[::order])
+    assert outline(records) == [">Spawn >Hello <Acknowledgment <Signal(11,Other)"]
 
 
 def test_a_kill_of_an_image_that_is_already_dying_is_not_the_cause():

@@ -19,6 +19,7 @@ from flyology_scapy.protocol.wire import KIND_OFFSET, MAGIC, Kind, Sender
 
 _KIND = slice(KIND_OFFSET, KIND_OFFSET + 1)
 _DRAIN, _EXPECT_CAPABILITY = bytes([Kind.Drain_Message]), bytes([Kind.Expect_Capability])
+_CAPABILITY_READY = bytes([Kind.Capability_Ready])
 _COORDINATOR, _AGENT = Sender
 _MAXIMUM_LENGTH = 2**32 - 1
 
@@ -112,6 +113,8 @@ class Channels:
                 self._report_unread(image)
             elif kind == _EXPECT_CAPABILITY:
                 image.coordinator.awaiting_listener = image
+        elif frame[_KIND] == _CAPABILITY_READY:  # the log may have begun after Expect_Capability
+            image.coordinator.awaiting_listener = image
         call = self.call
         self.records.append(
             tuple.__new__(Record, (call.time_ns, image.channel, sender, False, frame, 0, call.file))
@@ -146,8 +149,10 @@ class Channels:
         self.forget(image)
         self._release_exit()
         self._late_exit = image, event
-        # An untraced agent's last frames are seen only when they are read, which may be after its end.
-        if image.processes or image.control[_COORDINATOR].closed or not image.greeted:
+        # An untraced agent's last frames are seen only when they are read, which may be after its end. So is
+        # one that a traced agent was sending as it died.
+        is_all_seen = image.processes and not image.control[_AGENT].cut_off
+        if is_all_seen or image.control[_COORDINATOR].closed or not image.greeted:
             self._release_exit()
 
     def _release_exit(self) -> None:

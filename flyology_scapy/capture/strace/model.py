@@ -27,6 +27,7 @@ class Flow:
 
     decoder: StreamDecoder = field(default_factory=StreamDecoder)
     sends_shown: bool = False  # if not, the bytes come from the other side's reads
+    cut_off: bool = False  # its sender died in a send, so only a read can tell what went
     unread: int = 0
     after_hole: bool = False
     closed: bool = False

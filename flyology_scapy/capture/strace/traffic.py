@@ -82,7 +82,7 @@ class Traffic:
             image.coordinator.reads_shown = True
         if result is None or result <= 0:
             if result is None and sending and b"ERESTART" not in call.note:
-                flows[side].sends_shown = False  # it died in the call: only a read can tell what went
+                flows[side].sends_shown, flows[side].cut_off = False, True
             elif socket.is_control and peer_is_gone(call):
                 self._peer_gone(image, _OTHER_SIDE[side])
             return

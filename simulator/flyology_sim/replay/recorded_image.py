@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 LOOSENESS = 8  # over TCP, by how many packets one connection may overtake another
 
+_SEE_EVERY_END = (Recorder.Tap, Recorder.Tcp)  # of an image that they see at all
 _KILLED = Exit(0, SIGKILL, Killer.Coordinator)
 
 
@@ -215,7 +216,7 @@ class RecordedProcess:
             host.happens(Cause.Death_Noticed)
             return how or Exit(1)
         host.process = self
-        if how is None and not host.life.is_fully_seen:
+        if how is None and self.track.may_end_unseen:
             return Exit(0)  # as the checker does, take the last reply for a clean exit
         if end and self._is_gone(end, is_awaited=True):
             host.passes(end)
@@ -229,9 +230,8 @@ class RecordedProcess:
         """Has the coordinator learnt of this end? A recorder may log it after the coordinator's reaction."""
         host = self._host
         if end is None:
-            return (
-                self.track.recorder is Recorder.Unknown and host.action is not None and host.choose(0, 2) == 1
-            )
+            shows_no_end = self.track.may_end_unseen and self.track.recorder not in _SEE_EVERY_END
+            return shows_no_end and host.action is not None and host.choose(0, 2) == 1
         if end.at < host.limit:
             is_own_doing = type(end.item) is Exit and end.item.killer is Killer.Unknown  # or may be
             return host.choose(0, 0 if is_own_doing else 1) == 0

@@ -105,6 +105,11 @@ class Track:
         return recorder_of(self.channel)
 
     @property
+    def may_end_unseen(self) -> bool:
+        """An strace that attaches to a coordinator does not follow the images that it has already."""
+        return self.recorder not in SEES_EVERY_SEND or not isinstance(self.recorded[0].item, Spawn | Running)
+
+    @property
     def executable(self) -> bytes:
         first = self.packets[0].item
         return first.executable if isinstance(first, Spawn | SpawnFailed) else b""
