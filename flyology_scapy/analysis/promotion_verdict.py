@@ -158,14 +158,8 @@ class PromotionJudge:
             cause = f"the promoted image {how_it_ended(image)} while {_PREVIOUS} was draining"
             phases = _EITHER if is_before_reaping(dead, returned) else _ROLLBACK
             return Verdict(phases, cause, dead, Phase.Draining_Previous, image)
-        if previous and previous.drains and previous.closed and image.gone and self._killed_after(previous):
-            if self.continued and not may_have_died(image):
-                cause = f"{_PREVIOUS} did not finish before the coordinator's deadline"
-                return verdict._replace(phases=_ROLLBACK, cause=cause, culprit=previous)
-            was_slow = is_prompt(previous.drains[0], previous.closed) is False
-            if (was_slow or self.continued) and is_prompt(previous.closed, image.gone):
-                cause = f"both images were let go: {_PREVIOUS} drained too late, or the coordinator ended"
-                return verdict._replace(phases=_EITHER, cause=cause, culprit=previous)
+        if previous and previous.drains and (late := self._killed_for_a_late_drain(previous)):
+            return verdict._replace(phases=late[0], cause=late[1], culprit=previous)
         if self._drain_met_a_stale_reply():
             cause = "the Acknowledgment may have missed the deadline: the image's later drain got no time"
             return verdict._replace(phases=_EITHER, cause=cause, culprit=image)
@@ -175,6 +169,21 @@ class PromotionJudge:
             )
             return verdict._replace(phases=_EITHER, cause=cause, culprit=image)
         return verdict
+
+    def _killed_for_a_late_drain(self, previous: Image) -> tuple[frozenset[Phase], str] | None:
+        """An image that drains too late stays the active one, and the promoted one is killed at its end."""
+        image, ended = self.image, previous.closed or previous.exited
+        if not (ended and image.gone and self._killed_after(previous)):
+            return None
+        if self.continued and not may_have_died(image):
+            return _ROLLBACK, f"{_PREVIOUS} did not finish before the coordinator's deadline"
+        was_slow = is_prompt(previous.drains[0], ended) is False
+        if not previous.closed:  # nothing shows when the coordinator noticed that end
+            cause = f"the promoted image was killed, perhaps because {_PREVIOUS} drained too late"
+            return (_EITHER, cause) if was_slow else None
+        if (was_slow or self.continued) and is_prompt(ended, image.gone):
+            return _EITHER, f"both images were let go: {_PREVIOUS} drained too late, or the coordinator ended"
+        return None
 
     def _was_let_go_after_a_slow_answer(self) -> bool:
         """With no previous image to drain, only a recorder that sees reads can tell that it came in time."""

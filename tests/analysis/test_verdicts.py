@@ -189,3 +189,14 @@ def test_a_promoted_image_that_is_let_go_before_the_previous_one_answers_shows_a
 def test_in_bare_frames_an_active_image_that_has_failed_may_be_gone():
     text = f"{SERVING}; Failure died; wait 1; spawn 2; {PROMOTE}; wait 1; Drain; Drained"
     assert judged(text, Recorder.Unknown)[0] == ["Completed", "Completed|Rollback_Required"]
+
+
+@pytest.mark.parametrize(("wait_s", "outcome"), [(0.3, "Completed|Rollback_Required"), (0, "Completed")])
+def test_a_tap_cannot_tell_who_killed_the_promoted_image_after_a_slow_drain(wait_s, outcome):
+    text = f"{SECOND}; {PROMOTE}; on 1; Drain; wait {wait_s}; Drained; exit 0; wait 1; on 2; kill Unknown"
+    assert judged(text, Recorder.Tap)[0] == ["Completed", outcome]
+
+
+def test_a_log_with_no_closes_still_shows_that_the_coordinator_killed_the_promoted_image():
+    text = f"{SECOND}; {PROMOTE}; on 1; Drain; Drained; exit 0; wait 1; on 2; kill; spawn 3; {PROMOTE}"
+    assert judged(text)[0] == ["Completed", "Rollback_Required", "Completed"]

@@ -33,6 +33,8 @@ class Descriptors:
         if socket and socket.inode == inodes.own:
             return socket
         if known := self._by_inode.get(inodes.own):
+            if socket and socket.image and not (socket.inode or known.image):  # a lane that had no name yet
+                known.bind(socket.image, socket.side, socket.is_control)
             socket = known
         else:
             if not socket or socket.inode:

@@ -90,12 +90,14 @@ class Processes:
             return
         if not (process.parent or process.image):
             inherited = self._inherit_unseen(process, authority) | inherited
+        if not process.image and (b"close" not in self._shown or self._shown.isdisjoint((b"dup2", b"dup3"))):
+            inherited = {}  # the log does not show what is on the lanes' descriptors by now
         lanes = {fd: inherited.get(fd) or Socket() for fd in (CONTROL_FD, CAPABILITY_FD)}
         if not process.image:
             image = self._new_image(process, authority)
             self.place(process, image)
             for fd, socket in lanes.items():
-                if socket.image or socket.foreign:  # the parent's own: the log does not show dup2
+                if socket.image or socket.foreign:  # the parent's own
                     socket = lanes[fd] = Socket()
                 socket.bind(image, Sender.Agent, fd == CONTROL_FD)
             self._channels.event(image, Sender.Coordinator, Spawn(*authority, process.pid, executable))

@@ -10,6 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from flyology_scapy.capture.events import Carried, Close, Descriptor, Exit, Spawn, Task
+from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.payloads import Provision, decode_payload, encode_payload
 from flyology_scapy.protocol.task_results import ExitCause
@@ -212,6 +213,8 @@ class _Hearing:
         if type(how) is not Exit:
             return False
         is_unheard = self.closed_at < index and (how.code != 0 or unsent is Kind.Failure_Message)
+        # An strace that does not follow the image shows only the frames that the coordinator read.
+        is_unheard |= how.code != 0 and self.track.recorder is Recorder.Strace and self.track.may_end_unseen
         return bool(how.signal) or is_unheard or self.track.has_holes
 
 

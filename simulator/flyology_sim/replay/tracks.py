@@ -158,18 +158,23 @@ class Track:
 class Life:
     """All that one coordinator id did in one process. It may have been shut down and initialized again."""
 
-    __slots__ = ("began_earlier", "opens_with_rollback", "own", "packets", "tracks")
+    __slots__ = ("began_earlier", "is_fully_seen", "opens_with_rollback", "own", "packets", "tracks")
 
     def __init__(self, origin: int) -> None:
         self.own = Track(origin)
         self.tracks: list[Track] = []
         self.packets: list[Packet] = []
         self.began_earlier = self.opens_with_rollback = False
+        self.is_fully_seen = False  # its recorder saw every spawn, close and exit
 
-    @property
-    def is_fully_seen(self) -> bool:
-        """Does its recorder see every spawn, close and exit?"""
-        return self.own.recorder in SEES_EVERY_SEND
+
+def _is_fully_seen(life: Life) -> bool:
+    """An strace log may have been filtered, or not have followed the images."""
+    if life.own.recorder is not Recorder.Strace:
+        return life.own.recorder in SEES_EVERY_SEND
+    shown = {type(packet.item) for track in life.tracks for packet in track.recorded}
+    has_let_go = any(track.has_frames and track.is_over for track in life.tracks[:-1])
+    return not shown.isdisjoint((Spawn, SpawnFailed, Running)) and (Close in shown or not has_let_go)
 
 
 def lives_in(records: Iterable[Record]) -> tuple[list[Life], list[Track]]:
@@ -196,4 +201,6 @@ def lives_in(records: Iterable[Record]) -> tuple[list[Life], list[Track]]:
     for track in tracks:
         if track.authority:
             life_of(track.channel, track.authority.coordinator).tracks.append(track)
+    for life in lives.values():
+        life.is_fully_seen = _is_fully_seen(life)
     return list(lives.values()), [track for track in tracks if not track.authority]
