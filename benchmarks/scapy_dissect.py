@@ -1,15 +1,22 @@
-"""Scapy merely dissects argv[1] frames of healthy upgrades: bare ones in memory, or those of a capture."""
+"""Scapy merely dissects argv[1] frames of healthy upgrades: those of a capture, or bare ones in memory."""
 
 import sys
+from collections.abc import Iterator
 from itertools import cycle, islice
 
+from scapy.packet import Packet
 from scapy.utils import PcapReader
 
 from flyology_scapy.layers import Flyology
-from flyology_sim.scenarios.files import load_scenario
-from flyology_sim.simulation import simulate
+
+
+def bare_frames() -> Iterator[Packet]:
+    from flyology_sim.api import load_scenario, simulate
+
+    records = simulate(load_scenario("healthy-upgrade")).records()
+    return map(Flyology, cycle([each.data for each in records if not each.is_event]))
+
 
 count, *capture = sys.argv[1:]
-frames = [each.data for each in simulate(load_scenario("healthy-upgrade")).records() if not each.is_event]
-packets = PcapReader(*capture) if capture else map(Flyology, cycle(frames))
+packets = PcapReader(*capture) if capture else bare_frames()
 print(sum(1 for _ in islice((packet for packet in packets if Flyology in packet), int(count))), "frames")

@@ -221,6 +221,11 @@ def test_a_log_cut_anywhere_gives_what_came_before():
     assert len(frames) > 10
 
 
+def test_lines_that_end_in_cr_alone_are_named():
+    with pytest.raises(DamagedCapture, match="lines end in CR alone"):
+        list(read_text(text_of("initial_only").replace(b"\n", b"\r")))
+
+
 def test_an_endless_line_is_refused():
     _, message = read_until_damage(read_text(b"close(3) = 0\n" + b"x" * (17 << 20)))
     assert message.startswith("a.log: line 2: longer than 16 MiB")

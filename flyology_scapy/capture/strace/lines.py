@@ -84,9 +84,10 @@ class Log:
         yield lines, _without_returns(chunk)
         if last.strip():
             line = lines + chunk.count(b"\n") + 1
-            self.damage = DamagedCapture(
-                f"{self.name}: line {line}, offset {offset - len(last)}: the log ends in the middle of a line"
-            )
+            cause = "the log ends in the middle of a line"
+            if line == 1 and b"\r" in last.strip():
+                cause = "its lines end in CR alone; save it with LF or CRLF"
+            self.damage = DamagedCapture(f"{self.name}: line {line}, offset {offset - len(last)}: {cause}")
 
 
 def _end_of_whole_calls(text: bytes) -> int:
