@@ -44,4 +44,10 @@ end)
 DissectorTable.get("tcp.port"):add_for_decode_as(flyology)
 reset(false)
 
+-- Each field in a tree leaves garbage. Lua 5.2 clears it sooner in whole cycles than in small steps.
+if _VERSION == "Lua 5.2" then
+  collectgarbage("setpause", 150)
+  collectgarbage("setstepmul", 100000)
+end
+
 return protocols
