@@ -187,7 +187,7 @@ class Image:
         return frame
 
     def event(self, place: Place, sender: Sender, event: Event | None) -> None:
-        self.last = place
+        self.last, positions = place, self.channel.positions
         if breach := self.channel.event(sender, event):
             self._note(place, breach)
         match event:
@@ -219,7 +219,7 @@ class Image:
             case SpawnFailed():
                 self.channel.authority = authority_of(event)
                 self.spawned, self.executable, self.spawn_failure = place, event.executable, event.reason
-        if not self.sent:
+        if self.channel.positions is not positions:  # it was found running
             self.state, self.phase = self.channel.positions[0]
 
     def linger(self) -> None:
