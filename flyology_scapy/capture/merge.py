@@ -1,11 +1,12 @@
-"""Merge streams of rows by time."""
+"""Merge streams of rows by time, and notice inputs that overlap."""
 
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from flyology_scapy.capture.batch import Ints, Rows
+from flyology_scapy.capture.batch import Batch, Ints, Rows
+from flyology_scapy.capture.records import Record
 
 R = TypeVar("R", bound=Rows)
 
@@ -54,3 +55,16 @@ def merged(kind: type[R], sources: Sequence[Iterator[R]], follow: bool) -> Itera
                 parts.append(rows)
                 clocks.append(clock)
         yield kind.concatenate(parts).take(np.argsort(np.concatenate(clocks), kind="stable"))
+
+
+def copies(batch: Batch) -> Iterator[tuple[Record, Record]]:
+    """Each frame that two inputs both hold, with the same time and channel."""
+    frames = batch.take(~batch.is_event & (batch.time_ns != 0))
+    order = np.lexsort((frames.channel, frames.time_ns))
+    time_ns, channel, file = frames.time_ns[order], frames.channel[order], frames.file[order]
+    is_tie = (np.diff(time_ns) == 0) & (np.diff(channel) == 0) & (np.diff(file) != 0)
+    seen: dict[tuple[int, int, bytes], Record] = {}
+    for frame in frames.take(np.isin(frames.time_ns, time_ns[1:][is_tie])):
+        first = seen.setdefault((frame.time_ns, frame.channel, frame.data), frame)
+        if first.file != frame.file:
+            yield first, frame

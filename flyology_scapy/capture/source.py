@@ -11,7 +11,7 @@ from flyology_scapy.capture.batch import Batch, batched
 from flyology_scapy.capture.chunks import CHUNK_BYTES, Damage, Input
 from flyology_scapy.capture.events import FORMAT_VERSION, PREFIX_LENGTH
 from flyology_scapy.capture.live import batched_live
-from flyology_scapy.capture.merge import merged
+from flyology_scapy.capture.merge import copies, merged
 from flyology_scapy.capture.pcap.packets import Packet, Packets, Parser
 from flyology_scapy.capture.records import Record
 from flyology_scapy.capture.traffic import records_in
@@ -63,6 +63,8 @@ class Capture:
             sources.insert(0 if self._logs[0] < min(self._parsers, default=0) else 1, self._log_records())
         for batch in filter(None, merged(Batch, sources, self._follow)):
             self._refuse_newer_format(batch)
+            if self._parsers and len(self._inputs) > 1:  # logs alone never share a channel by accident
+                self._refuse_overlap(batch)
             yield batch
         self._report_damage()
 
@@ -134,6 +136,15 @@ class Capture:
                 f"{self.names[record.file]}: packet {record.number}: is in capture format {record.data[0]}, "
                 f"and this flyshark reads format {FORMAT_VERSION}; upgrade flyshark"
             )
+
+    def _refuse_overlap(self, batch: Batch) -> None:
+        """Read twice, a frame would look like one that its sender repeated."""
+        for first, second in copies(batch):
+            if first.file in self._parsers or second.file in self._parsers:
+                raise FlysharkError(
+                    f"{self.names[second.file]}: packet {second.number}: is also in "
+                    f"{self.names[first.file]}; these files hold the same traffic, so give only one of them"
+                )
 
     def _report_damage(self) -> None:
         if self._damages:

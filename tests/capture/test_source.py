@@ -122,7 +122,7 @@ def test_merging_is_stable_and_keeps_each_files_order(tmp_path_factory, clocks, 
     paths, expected = [], []
     for file, times in enumerate(clocks):
         paths.append(tmp_path_factory.getbasetemp() / f"merge{file}")
-        write_capture(paths[-1], batched(RUN[1]._replace(time_ns=time) for time in times))
+        write_capture(paths[-1], batched(RUN[1]._replace(time_ns=time, channel=file + 1) for time in times))
         expected += [(max(times[:number]), file, number) for number in range(1, len(times) + 1)]
     merged = Capture(*paths, chunk_bytes=chunk_bytes).records()
     assert [(record.file, record.number) for record in merged] == [row[1:] for row in sorted(expected)]

@@ -228,3 +228,22 @@ def test_a_closed_pipe_is_silent_and_a_full_disk_is_one_line(tmp_path):
         2,
         "flyshark: /dev/full: cannot write: No space left on device\n",
     )
+
+
+@pytest.mark.parametrize("part", [(), ("--upgrade", 2)])
+def test_a_log_and_its_conversion_are_not_taken_for_a_peer_that_repeats_itself(cli, tmp_path, part):
+    log, copy = RUNS / "prepare_raises.strace.gz", tmp_path / "copy"
+    assert cli("convert", log, "-w", copy, *part)[0] == 0
+    for files in ((log, copy), (copy, log), (copy, copy)):
+        status, out, err = cli("check", *files)
+        assert (status, out) == (2, "")
+        assert "hold the same traffic" in err
+
+
+def test_a_difference_names_both_upgrades_where_their_ids_differ(cli, tmp_path):
+    command = ("check", REAL / "prepare_raises.pcapng", "--expect", tmp_path / "whole")
+    cli(*command, "--update")
+    assert (
+        "upgrade 2, in the place of the file's upgrade 1: expected Completed"
+        in cli(*command, "--upgrade", 2)[1]
+    )
