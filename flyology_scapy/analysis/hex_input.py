@@ -15,8 +15,10 @@ _READ_BYTES = 1 << 16
 
 # Each is replaced by as many spaces, so that an error can still name its column.
 _COMMON_FILLERS = [(filler, " " * len(filler)) for filler in (":", ",", "0x", "0X", "\\x", '"', "'")]
-_RARE_FILLER = re.compile(r"""[\s\ufeff`\u2018\u2019\u201c\u201d]|^b(?=['"]\\x)""")
+_RARE_FILLER = re.compile(r"""[][{};\s\ufeff`\u2018\u2019\u201c\u201d]|^b(?=['"]\\x)""")
 _ONE_DIGIT_BYTE = re.compile(r"\b0[xX]([0-9a-fA-F])\b")
+# An offset of zero, then the magic as bytes or as little-endian words, on a line too short for a header.
+_FIRST_ROW_OF_DUMP = re.compile(r"\s*(?:0x)?0{4,8}:?\s+(?:46 ?4[cC] ?59 ?55|4c46 5559).{0,80}$", re.MULTILINE)
 _WHOLE_BYTES = re.compile(r"(?: |[0-9a-fA-F]{2})*+")
 
 
@@ -28,6 +30,10 @@ def _blanked(text: str) -> str:
 
 def parse_hex(text: str) -> bytes:
     """Raises FlysharkError, naming the column, for anything but whole bytes and what usually parts them."""
+    if _FIRST_ROW_OF_DUMP.match(text):
+        raise FlysharkError(
+            "column 1: looks like a hex dump; give only the bytes, with each frame on one line"
+        )
     try:
         return bytes.fromhex(text)
     except ValueError:

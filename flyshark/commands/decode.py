@@ -10,6 +10,8 @@ import click
 from flyology_scapy.analysis.classify import classify
 from flyology_scapy.analysis.hex_input import is_one_split_frame, parse_each, read_hex_lines
 from flyology_scapy.errors import FlysharkError
+from flyology_scapy.protocol.frame import decode
+from flyology_scapy.protocol.wire import MAXIMUM_FRAME, Status
 from flyshark.views.classification import json_line, text_line
 
 
@@ -27,7 +29,14 @@ def _from_stdin() -> Iterator[list[bytes]]:
         raise FlysharkError("stdin is closed; give the frames as arguments")
     if sys.stdin.isatty():
         click.echo("Paste hex, one frame a line. End with Ctrl-D.", err=True)
-    return read_hex_lines(cast(BufferedIOBase, sys.stdin.buffer), "stdin")
+    first_lines: list[bytes] = []
+    for lines in read_hex_lines(cast(BufferedIOBase, sys.stdin.buffer), "stdin"):
+        first_lines += (line[:MAXIMUM_FRAME] for line in lines[: MAXIMUM_FRAME - len(first_lines)])
+        yield lines
+    if not first_lines:
+        raise FlysharkError("stdin: is empty")
+    if sum(map(bool, first_lines)) > 1 and decode(b"".join(first_lines))[0] is Status.Decoded:
+        click.echo("flyshark: together these lines are one frame; give it on one line", err=True)
 
 
 @click.command("decode")
@@ -36,8 +45,8 @@ def _from_stdin() -> Iterator[list[bytes]]:
 def command(frames: tuple[str, ...], as_json: bool) -> int:
     """Classify frames given as hex, as Flyology's own decoder would.
 
-    Each argument is one frame; with none, each line of stdin is. Spaces, colons, commas, quotes, 0x and \\x
-    are ignored. Exit status 1 means that a frame or its payload is invalid.
+    Each argument is one frame; with none, each line of stdin is. Spaces, colons, commas, quotes, brackets,
+    0x and \\x are ignored. Exit status 1 means that a frame or its payload is invalid.
 
     \b
     Examples:

@@ -36,6 +36,8 @@ def command(files: tuple[str, ...]) -> int:
         raise FlysharkError(_NO_TERMINAL)
     if "-" in files:
         _take_keys_from_the_terminal()
+    # Textual draws on stderr, whose escapes for what its encoding lacks would each take six columns.
+    sys.stderr.reconfigure(errors="replace")  # type: ignore[union-attr]
     from flyshark.views.tui.app import view
 
     view(*files)

@@ -97,6 +97,8 @@ def test_the_exit_status_covers_payloads():
         "0X" + HELLO.hex(),
         ", ".join(f"0x{byte:02X}" for byte in HELLO) + ",",
         ",".join(map(hex, HELLO)),
+        "{" + ", ".join(map(hex, HELLO)) + "};",
+        str(list(map(hex, HELLO))),
         "b'" + "".join(f"\\x{byte:02x}" for byte in HELLO) + "'",
         f'\ufeff"{HELLO.hex()}"\r\n',
         f"\u201c{HELLO.hex()}\u201d",
@@ -172,3 +174,35 @@ def test_failure_text_is_safe_on_any_terminal(options):
 def test_the_command_imports_nothing_heavy():
     code = "import sys, flyshark.commands.decode; print({'scapy', 'numpy', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "0000  46 4c 59 55 00 01 01 00 00 00 00 00 00 00 00 11   FLYU............",
+        "00000000: 464c 5955 0001 0100 0000 0000 0000 0011",
+        "00000000  46 4c 59 55 00 01 01 00  00 00 00 00 00 00 00 11  |FLYU............|",
+        "0000000 4c46 5559 0100 0001 0000 0000 0000 1100",
+        "\t0x0000:  464c 5955 0001 0100 0000 0000 0000 0011  FLYU............",
+    ],
+)
+def test_a_hex_dump_is_named_and_its_offsets_are_not_read_as_bytes(row):
+    with pytest.raises(FlysharkError, match="looks like a hex dump"):
+        parse_hex(f"{row}\n{row}")
+
+
+def test_zeros_before_a_whole_frame_are_no_dump():
+    assert parse_hex(f"00000000 {HELLO.hex()}") == bytes(4) + HELLO
+
+
+def test_a_frame_wrapped_over_lines_is_pointed_out():
+    done = flyshark("decode", input=PROVISION.hex("\n", -30) + "\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "flyshark: together these lines are one frame; give it on one line\n",
+    )
+
+
+def test_no_input_is_no_pass():
+    done = flyshark("decode", input="")
+    assert (done.returncode, done.stderr) == (2, "flyshark: stdin: is empty\n")

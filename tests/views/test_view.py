@@ -266,3 +266,12 @@ def test_without_a_terminal_it_gives_one_line(file):
     result = flyshark("view", file, stdin=subprocess.DEVNULL)
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
     assert "needs a terminal" in result.stderr
+
+
+def test_what_the_terminals_encoding_lacks_takes_one_column(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    with terminal(STUCK) as (_, read_until, type_keys):
+        screen = read_until(b"FAILED")
+        type_keys(b"q")
+        screen += read_until(b"\x1b[?1049l")
+    assert b"?" * 10 in screen and b"\\u25" not in screen
