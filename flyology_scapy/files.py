@@ -11,6 +11,8 @@ from flyology_scapy.errors import FlysharkError
 
 StrPath = str | os.PathLike[str]
 
+SCRIPT_HEAD = "#!/bin/sh\n# Written by flyshark.\n"
+
 
 def read_bytes(path: StrPath, limit: int, what: str, if_missing: str = "") -> bytes:
     """`what` the file is, and what to say `if_missing`, are for the error."""
@@ -72,11 +74,22 @@ def replacing(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[BinaryI
         raise FlysharkError(f"{os.fspath(path)}: cannot write: {error.strerror or error}") from error
 
 
+def has_content(path: StrPath) -> bool:
+    """Whether writing to `path` would take the place of something."""
+    return path != "-" and os.path.isfile(path) and os.path.getsize(path) > 0
+
+
 def write_executable(path: StrPath, script: str, inputs: Iterable[StrPath] = ()) -> None:
+    """A shell script. It replaces only another of ours: any other file there may be the real image."""
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         raise FlysharkError(f"{os.fspath(path)}: the wrapper needs a file of its own")
     with replacing(path, inputs) as file:
-        file.write(os.fsencode(script))
+        if has_content(path):
+            with open(path, "rb") as earlier:
+                if earlier.read(len(SCRIPT_HEAD)) != SCRIPT_HEAD.encode():
+                    cause = "is not a script that flyshark wrote; move it aside, or choose another name"
+                    raise FlysharkError(f"{os.fspath(path)}: {cause}")
+        file.write(os.fsencode(SCRIPT_HEAD + script))
         mode = os.fstat(file.fileno()).st_mode
         os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2)
 

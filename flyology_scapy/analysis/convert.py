@@ -1,5 +1,6 @@
 """Write any input in the capture format."""
 
+import os
 from collections.abc import Iterator
 
 from flyology_scapy.analysis.check import Reading, no_traffic
@@ -10,6 +11,7 @@ from flyology_scapy.capture.source import Capture
 from flyology_scapy.capture.writer import write_capture
 from flyology_scapy.errors import DamagedCapture
 from flyology_scapy.files import StrPath
+from flyology_scapy.text import counted
 
 
 def convert(
@@ -51,5 +53,5 @@ def convert(
 
     count = write_capture(output, whole() if upgrade is None else batched(narrowed(upgrade)), paths)
     if damages:
-        raise damages[0]
+        raise DamagedCapture(f"{damages[0]}; wrote {counted(count, 'packet')} to {os.fspath(output)}")
     return count

@@ -9,7 +9,7 @@ import msgspec
 
 from flyology_scapy.analysis.check import Report
 from flyology_scapy.errors import FlysharkError
-from flyology_scapy.files import StrPath, read_bytes, replacing
+from flyology_scapy.files import StrPath, has_content, read_bytes, replacing
 
 MAXIMUM_FILE_BYTES = 256 << 20  # `check --json` prints less for ten million frames
 
@@ -21,6 +21,12 @@ class Outcome(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{' or '.join(sorted(self.possible_phases))}, compensation {self.compensation}"
+
+
+def _label(wanted: Outcome, got: Outcome) -> str:
+    if str(wanted.upgrade) in ("?", str(got.upgrade)):
+        return f"upgrade {got.upgrade}"
+    return f"upgrade {got.upgrade}, in the place of the file's upgrade {wanted.upgrade}"
 
 
 class BrokenRule(msgspec.Struct, frozen=True):
@@ -54,14 +60,21 @@ class Expectation(msgspec.Struct, frozen=True):
             raise FlysharkError(f"{path}: is not an expected result: {error}") from error
 
     def save(self, path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+        """Replaces only another expected result: a capture's name is a slip of the tab key away."""
         with replacing(path, inputs) as file:
+            if has_content(path):
+                try:
+                    self.load(path)
+                except FlysharkError as error:
+                    raise FlysharkError(f"{error}; remove it, or choose another name") from error
             file.write(msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n")
 
     def differences(self, report: Report) -> list[str]:
         """One line for each way in which the report departs from this; none if it matches."""
         found = Expectation.of(report)
         lines = [
-            f"upgrade {(got or wanted).upgrade}: expected {wanted or 'no transaction'}; got {got or 'none'}"
+            f"{_label(wanted or got, got or wanted)}: "
+            f"expected {wanted or 'no transaction'}; got {got or 'none'}"
             for wanted, got in zip_longest(self.transactions, found.transactions)
             if str(wanted) != str(got)
         ]

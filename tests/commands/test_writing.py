@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from flyology_scapy.files import SCRIPT_HEAD
 from tests.support import CAPTURES, FLYSHARK, ROOT, flyshark
 
 # With -B, since a full disk would leave its bytecode cut short.
@@ -46,6 +47,8 @@ PRINTERS = {
     "explore": ("explore", "--runs", 1),
     "conform": ("conform", "-k", "Active/eof", "--", *AGENT),
 }
+# What these take for an output of their own, and so may replace.
+OWN_FILES = {"expect": '{"transactions": [], "findings": []}', "stand-in": SCRIPT_HEAD, "tap": SCRIPT_HEAD}
 
 
 def writing(name, target, folder, **options):
@@ -66,11 +69,11 @@ def assert_one_line(result, *parts):
 def test_a_full_disk_is_one_line_and_damages_nothing(name, tmp_path):
     earlier = tmp_path / "out" if name in FILE_WRITERS else tmp_path / "out" / "earlier"
     earlier.parent.mkdir(exist_ok=True)
-    earlier.write_text("earlier")
+    earlier.write_text(content := OWN_FILES.get(name, "earlier"))
     no_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     result = writing(name, "out", tmp_path, preexec_fn=fill_the_disk, env=no_bytecode)
     assert_one_line(result, "cannot write: File too large")
-    assert earlier.read_text() == "earlier"
+    assert earlier.read_text() == content
     assert [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size] == [earlier]
 
 
@@ -119,3 +122,22 @@ def test_ctrl_c_leaves_the_earlier_file(name, tmp_path):
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == ("flyshark: interrupted\n", 130)
     assert (earlier.read_text(), sorted(tmp_path.iterdir())) == ("earlier", [earlier, source])
+
+
+@pytest.mark.parametrize("name", OWN_FILES)
+@pytest.mark.parametrize(
+    "content", [CAPTURE.read_bytes(), b"#!/bin/sh\nexec ./server\n"], ids=["binary", "script"]
+)
+def test_an_image_or_a_capture_is_not_taken_for_an_earlier_output(name, content, tmp_path):
+    (out := tmp_path / "out").write_bytes(content)
+    assert_one_line(writing(name, "out", tmp_path), "out: is not", "choose another name")
+    assert (out.read_bytes(), list(tmp_path.iterdir())) == (content, [out])
+    out.write_bytes(b"")
+    assert [writing(name, "out", tmp_path).returncode for _ in range(2)] == [0, 0]
+
+
+def test_convert_says_what_it_wrote_of_a_cut_file(tmp_path):
+    (tmp_path / "cut").write_bytes(CAPTURE.read_bytes()[:1500])
+    result = flyshark("convert", "cut", "-w", "out", cwd=tmp_path)
+    written = flyshark("dissect", tmp_path / "out").stdout.count("\n")
+    assert_one_line(result, "cut short", f"; wrote {written} packets to out")

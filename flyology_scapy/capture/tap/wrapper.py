@@ -20,8 +20,7 @@ _START = f"import sys; sys.path.append(sys.argv[1]); from {wrapped.__name__} imp
 
 # A shell script, because a #! line cannot hold a long path or one with spaces.
 _SCRIPT = """\
-#!/bin/sh
-# Written by `flyshark tap --write-wrapper`: runs an agent, and records its lanes.
+# Runs an agent, and records its lanes.
 if [ ! -x {python} ] || [ ! -f {module} ]; then
     echo "flyshark tap: flyshark has been moved or removed; running the agent unrecorded" >&2
     exec {agent} "$@"

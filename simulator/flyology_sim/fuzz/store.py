@@ -134,7 +134,7 @@ def save_finding(folder: Path, reproducer: Reproducer, trial: Trial, argv: Seque
     _write(folder / STDERR, trial.stderr)
     save(folder / FINDING, reproducer)
     script = (
-        "#!/bin/sh\n# Exits 1 while the fault is there. Give another command as arguments, to try that one.\n"
+        "# Exits 1 while the fault is there. Give another command as arguments, to try that one.\n"
         'finding=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)\n'
         f"[ $# -gt 0 ] || {{ cd {shlex.quote(os.getcwd())}; set -- {shlex.join(argv)}; }}\n"
         f'exec {shlex.quote(sys.executable)} -P -m flyshark fuzz --reproduce "$finding" -- "$@"\n'

@@ -161,6 +161,4 @@ def end_as(how: Exit) -> int:
 def write_stand_in(path: StrPath, inputs: Sequence[StrPath], arguments: Sequence[str]) -> None:
     """An executable that a coordinator can start by its path, from any folder and with no environment."""
     command = shlex.join([sys.executable, "-P", "-m", "flyshark", *arguments])
-    write_executable(
-        path, f'#!/bin/sh\n# Written by `flyshark replay --as-agent`.\nexec {command} "$@"\n', inputs
-    )
+    write_executable(path, f'# Acts as a recorded image did.\nexec {command} "$@"\n', inputs)
