@@ -144,7 +144,7 @@ class Attempt:
             cause = (
                 f'{snapshot.operation.name} raised "{shown(snapshot.message)}"'
                 if was_raised
-                else verdict.cause
+                else verdict.cause or "the coordinator's snapshot says so, and no record shows why"
             )
         culprit = (verdict.culprit or self.image) if has_failed else None
         place = verdict.place if snapshot.phase in verdict.phases else place
