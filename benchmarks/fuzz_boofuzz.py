@@ -23,6 +23,7 @@ import boofuzz
 from boofuzz.connections import ITargetConnection
 
 from benchmarks.greet import AUTHORITY, start_agent
+from benchmarks.measuring import leave_no_core_files
 from flyology_scapy.protocol.frame import Frame, decode, encode
 from flyology_scapy.protocol.payloads import encode_payload
 from flyology_scapy.protocol.stream import StreamDecoder
@@ -164,4 +165,5 @@ def main(seconds: str, share: str, shares: str, *argv: str) -> None:
 
 
 if __name__ == "__main__":
+    leave_no_core_files()
     main(*sys.argv[1:])

@@ -6,7 +6,6 @@ python -m benchmarks.fuzzing apart [SECONDS]       the same, with an agent and a
 
 import json
 import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.measuring import leave_no_core_files
 from flyology_sim.campaign import cores
 from flyology_sim.fuzz.fuzzing import Fuzzed, fuzz
 from flyology_sim.fuzz.store import STDERR
@@ -80,7 +80,7 @@ def apart(seconds: float = 30) -> None:
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the planted crashes would leave core files
+    leave_no_core_files()
     modes = {mode.__name__: mode for mode in (together, apart)}
     if sys.argv[1:2] not in [[name] for name in modes]:
         raise SystemExit(__doc__)

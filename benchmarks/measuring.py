@@ -1,6 +1,7 @@
 """Time whole processes. This module stays small, since a child's peak memory starts at its parent's."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -76,6 +77,11 @@ class Bench:
         while not rounds or (len(rounds) < _ROUNDS and time.perf_counter() < deadline):
             rounds.append([self.once(command) for command in commands])
         return [min(costs) for costs in zip(*rounds, strict=True)]
+
+
+def leave_no_core_files() -> None:
+    """Planted crashes would. Only the soft limit is lowered, since importing boofuzz raises it."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
 def shown(seconds: float) -> str:
