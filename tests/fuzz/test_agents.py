@@ -161,7 +161,7 @@ def test_a_finding_keeps_a_capture_its_stderr_and_a_command_that_reproduces_it(t
 
 
 def test_a_finding_stored_by_the_first_release_still_reproduces():
-    stored = CAPTURES.parent / "tests" / "fuzz" / "finding-v1.json"
+    stored = CAPTURES.parent / "tests" / "released" / "0.1.0" / "finding.json"
     assert reproduce(stored, [*AGENT, "shadow-uncompensated"]).verdict.judgement is Judgement.WRONG_REPLY
 
 
