@@ -1,4 +1,4 @@
-"""Files as each release stored them. Unlike captures/ and the bundled scenarios, these are never rewritten."""
+"""Files as each release stored them. Unlike captures/ and bundled scenarios, they are never rewritten."""
 
 import pytest
 
