@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from flyology_scapy.capture.batch import Batch, Ints, Rows
+from flyology_scapy.capture.columns import changes
 from flyology_scapy.capture.records import Record
 
 R = TypeVar("R", bound=Rows)
@@ -62,9 +63,9 @@ def copies(batch: Batch) -> Iterator[tuple[Record, Record]]:
     frames = batch.take(~batch.is_event & (batch.time_ns != 0))
     order = np.lexsort((frames.channel, frames.time_ns))
     time_ns, channel, file = frames.time_ns[order], frames.channel[order], frames.file[order]
-    is_tie = (np.diff(time_ns) == 0) & (np.diff(channel) == 0) & (np.diff(file) != 0)
+    is_tie = changes(file) & ~changes(time_ns, channel)
     seen: dict[tuple[int, int, bytes], Record] = {}
-    for frame in frames.take(np.isin(frames.time_ns, time_ns[1:][is_tie])):
+    for frame in frames.take(np.isin(frames.time_ns, time_ns[is_tie])):
         first = seen.setdefault((frame.time_ns, frame.channel, frame.data), frame)
         if first.file != frame.file:
             yield first, frame
