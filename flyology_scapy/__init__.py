@@ -6,13 +6,13 @@ The Scapy layers are in `flyology_scapy.layers`.
 # Each name loads on first use: the tap imports this package, and must start without NumPy.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from flyology_scapy.analysis.check import Checking as Checking
-    from flyology_scapy.analysis.check import Report as Report
-    from flyology_scapy.analysis.check import check as check
+    from flyology_scapy.analysis.check.checking import Checking as Checking
+    from flyology_scapy.analysis.check.checking import Report as Report
+    from flyology_scapy.analysis.check.checking import check as check
+    from flyology_scapy.analysis.check.results import Finding as Finding
+    from flyology_scapy.analysis.check.results import Transaction as Transaction
+    from flyology_scapy.analysis.check.rules import Severity as Severity
     from flyology_scapy.analysis.convert import convert as convert
-    from flyology_scapy.analysis.results import Finding as Finding
-    from flyology_scapy.analysis.results import Transaction as Transaction
-    from flyology_scapy.analysis.rules import Severity as Severity
     from flyology_scapy.capture.records import Record as Record
     from flyology_scapy.capture.source import Capture as Capture
     from flyology_scapy.errors import DamagedCapture as DamagedCapture
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from flyology_scapy.protocol.wire import Status as Status
 
 _MODULES = {
-    "analysis.check": ("Checking", "Report", "check"),
+    "analysis.check.checking": ("Checking", "Report", "check"),
     "analysis.convert": ("convert",),
-    "analysis.results": ("Finding", "Transaction"),
-    "analysis.rules": ("Severity",),
+    "analysis.check.results": ("Finding", "Transaction"),
+    "analysis.check.rules": ("Severity",),
     "capture.records": ("Record",),
     "capture.source": ("Capture",),
     "errors": ("DamagedCapture", "FlysharkError"),

@@ -16,7 +16,7 @@ import atheris
 with atheris.instrument_imports(include=["flyology_scapy", "flyology_sim"]):
     import flyology_scapy.capture.strace
     import flyology_scapy.capture.tcp.reassembler  # noqa: F401 - loaded lazily, so too late to be instrumented
-    from flyology_scapy.analysis.check import check
+    from flyology_scapy.analysis.check.checking import check
     from flyology_scapy.analysis.dissection import Dissection
     from flyology_scapy.analysis.filters import DisplayFilter
     from flyology_scapy.errors import FlysharkError

@@ -1,8 +1,8 @@
 """Rewrite captures/ and its expected results: `python -m tests.make_captures`. Then read the diff."""
 
-from flyology_scapy.analysis.check import check
+from flyology_scapy.analysis.check.checking import check
+from flyology_scapy.analysis.check.expect import Expectation
 from flyology_scapy.analysis.convert import convert
-from flyology_scapy.analysis.expect import Expectation
 from flyology_scapy.capture.batch import batched
 from flyology_scapy.capture.writer import write_capture
 from flyology_sim.scenarios.files import bundled_names, load_scenario

@@ -2,7 +2,7 @@
 
 import re
 
-from flyology_scapy.analysis.rules import RULES
+from flyology_scapy.analysis.check.rules import RULES
 from flyology_scapy.protocol.conversation import TABLE
 from flyology_scapy.protocol.policy import TRANSITIONS, Command
 from flyology_scapy.protocol.wire import HEADER, PAYLOADS, UNUSED_KINDS, Kind, Sender, sender_of

@@ -6,7 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from flyology_scapy.analysis import channel, rules
+from flyology_scapy.analysis.check import channel, rules
 from flyology_scapy.analysis.dissection import fields, summary
 from flyology_scapy.analysis.dissection.tree import RECORD_FIELDS
 from flyology_scapy.capture import events, records

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from flyology_scapy.analysis.check import Reading, no_traffic
+from flyology_scapy.analysis.check.checking import Reading, no_traffic
 from flyology_scapy.analysis.narrow import upgrade_records
 from flyology_scapy.capture.batch import Batch, batched
 from flyology_scapy.capture.records import Record

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from flyology_scapy.analysis.check import Checking, collect
-from flyology_scapy.analysis.results import Transaction
+from flyology_scapy.analysis.check.checking import Checking, collect
+from flyology_scapy.analysis.check.results import Transaction
 from flyology_scapy.capture.batch import Batch, Ints, Mask
 from flyology_scapy.capture.events import Running, event_record
 from flyology_scapy.capture.records import IMAGE_MASK, Record

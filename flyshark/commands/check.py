@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import click
 
-from flyology_scapy.analysis.check import Checking, Report, Settled, collect
-from flyology_scapy.analysis.digest import Digest
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.checking import Checking, Report, Settled, collect
+from flyology_scapy.analysis.check.digest import Digest
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.text import counted, printable
 from flyshark.commands.options import input_files, upgrade_option
@@ -79,7 +79,7 @@ def _print_text(results: Iterable[Settled], checking: Checking, is_brief: bool) 
 
 
 def _compare(report: Report, path: str, update: bool, to_stderr: bool) -> int:
-    from flyology_scapy.analysis.expect import Expectation
+    from flyology_scapy.analysis.check.expect import Expectation
 
     if update:
         Expectation.of(report).save(path, report.names)

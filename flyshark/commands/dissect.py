@@ -46,7 +46,7 @@ def _batches(dissection: Dissection, count: int | None) -> Iterator[Dissected]:
             return
         yield dissected
     if not dissection.records:
-        from flyology_scapy.analysis.check import no_traffic
+        from flyology_scapy.analysis.check.checking import no_traffic
 
         raise no_traffic(dissection.capture.names, dissection.capture.packets)
 

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from flyology_scapy.analysis.rules import RULES
+from flyology_scapy.analysis.check.rules import RULES
 
 
 @click.command("rules")

@@ -9,7 +9,7 @@ from threading import Lock
 
 import numpy as np
 
-from flyology_scapy.analysis.check import Checking, Reading
+from flyology_scapy.analysis.check.checking import Checking, Reading
 from flyology_scapy.analysis.dissection import Dissected, Dissection, Replies
 from flyology_scapy.analysis.dissection.frames import Frames
 from flyology_scapy.capture.batch import Batch, Ints

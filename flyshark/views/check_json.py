@@ -7,8 +7,8 @@ from shutil import copyfileobj
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TextIO
 
-from flyology_scapy.analysis.check import Settled, Totals
-from flyology_scapy.analysis.results import Finding, Transaction
+from flyology_scapy.analysis.check.checking import Settled, Totals
+from flyology_scapy.analysis.check.results import Finding, Transaction
 from flyology_scapy.capture.events import Task
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from click import style
 
-from flyology_scapy.analysis.check import Totals
-from flyology_scapy.analysis.digest import Digest
-from flyology_scapy.analysis.results import Finding, Transaction
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.checking import Totals
+from flyology_scapy.analysis.check.digest import Digest
+from flyology_scapy.analysis.check.results import Finding, Transaction
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.wire import Compensation
 from flyology_scapy.text import counted, shown

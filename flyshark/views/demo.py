@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 
 from click import style
 
-from flyology_scapy.analysis.check import Checking, check
-from flyology_scapy.analysis.digest import Digest
-from flyology_scapy.analysis.results import ImageTask
+from flyology_scapy.analysis.check.checking import Checking, check
+from flyology_scapy.analysis.check.digest import Digest
+from flyology_scapy.analysis.check.results import ImageTask
 from flyology_scapy.capture.batch import batched
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.capture.writer import write_capture

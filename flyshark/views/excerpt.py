@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flyology_scapy.analysis.check.results import ImageTask, Place, Transaction
 from flyology_scapy.analysis.dissection import Dissected
 from flyology_scapy.analysis.narrow import belonging_to
-from flyology_scapy.analysis.results import ImageTask, Place, Transaction
 from flyology_scapy.capture.batch import Ints, Mask
 from flyology_scapy.capture.events import EventType, Task
 from flyology_scapy.capture.records import IMAGE_MASK

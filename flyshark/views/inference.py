@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 
+from flyology_scapy.analysis.check.results import Place, Transaction
 from flyology_scapy.analysis.dissection import Dissected
 from flyology_scapy.analysis.narrow import announced
-from flyology_scapy.analysis.results import Place, Transaction
 from flyology_scapy.capture.events import Task
 from flyology_sim.replay import replay_records
 from flyshark.views.archive import Archive

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from flyology_scapy.analysis.check import Totals
-from flyology_scapy.analysis.results import Finding, ImageTask, Place, Transaction
-from flyology_scapy.analysis.rules import Severity
-from flyology_scapy.analysis.verdict import duration
+from flyology_scapy.analysis.check.checking import Totals
+from flyology_scapy.analysis.check.results import Finding, ImageTask, Place, Transaction
+from flyology_scapy.analysis.check.rules import Severity
+from flyology_scapy.analysis.check.verdict import duration
 from flyology_scapy.capture.events import Task
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.text import counted, printable, shown

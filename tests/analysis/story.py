@@ -13,7 +13,7 @@ wait 0.5         seconds pass
 import re
 import shlex
 
-from flyology_scapy.analysis.check import check_records
+from flyology_scapy.analysis.check.checking import check_records
 from flyology_scapy.capture import events
 from flyology_scapy.capture.records import Record, Recorder, origin_id
 from flyology_scapy.protocol.frame import Authority, Frame, encode

@@ -7,9 +7,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flyology_scapy.analysis import bulk
-from flyology_scapy.analysis.check import check_records
-from flyology_scapy.analysis.checker import Checker
+from flyology_scapy.analysis.check import bulk
+from flyology_scapy.analysis.check.checker import Checker
+from flyology_scapy.analysis.check.checking import check_records
 from flyology_scapy.capture.batch import Batch, batched
 from flyology_scapy.capture.columns import Columns
 from flyology_scapy.capture.records import Record, Recorder

@@ -2,8 +2,8 @@
 
 import pytest
 
-from flyology_scapy.analysis.check import check, check_records
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.checking import check, check_records
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.capture.events import Close, decode_event
 from flyology_scapy.capture.records import IMAGE_MASK, Recorder, origin_id
 from flyology_scapy.errors import DamagedCapture

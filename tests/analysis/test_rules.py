@@ -1,7 +1,7 @@
 import pytest
 
-from flyology_scapy.analysis.check import check_records
-from flyology_scapy.analysis.rules import RULES, Severity
+from flyology_scapy.analysis.check.checking import check_records
+from flyology_scapy.analysis.check.rules import RULES, Severity
 from flyology_scapy.protocol.frame import decode, encode
 from flyology_scapy.protocol.wire import Kind
 from tests.analysis.malformed import case

@@ -5,7 +5,7 @@ from functools import cache
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flyology_scapy.analysis.check import check_records
+from flyology_scapy.analysis.check.checking import check_records
 from flyology_scapy.capture.records import ORIGIN_PREFIX, RECORDER_SHIFT, Recorder
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.protocol.wire import Sender

@@ -6,8 +6,8 @@ from random import Random
 import pytest
 from hypothesis import settings
 
-from flyology_scapy.analysis.check import check_records
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.checking import check_records
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.capture.records import ORIGIN_SHIFT
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.wire import Sender, sender_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flyology_scapy.analysis.check import check_records
+from flyology_scapy.analysis.check.checking import check_records
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.wire import Compensation
 from tests.analysis.story import CANARY, DRAIN, GREET, PREPARE, PROMOTE, SERVING, UPGRADED, judged, story

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from flyology_scapy.analysis.check import check
-from flyology_scapy.analysis.rules import RULES
+from flyology_scapy.analysis.check.checking import check
+from flyology_scapy.analysis.check.rules import RULES
 from flyology_scapy.capture.batch import batched
 from flyology_scapy.capture.writer import write_capture
 from flyology_sim.scenarios.files import bundled_names

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from flyology_scapy.analysis.candidate_verdict import CandidateJudge
+from flyology_scapy.analysis.check.candidate_verdict import CandidateJudge
 from flyology_scapy.protocol.policy import TRANSITIONS, Phase
 from flyology_scapy.protocol.wire import Compensation, Kind
 from flyology_sim.explore import examine, explore

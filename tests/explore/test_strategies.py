@@ -2,8 +2,8 @@ import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
-from flyology_scapy.analysis.channel import Channel
-from flyology_scapy.analysis.rules import LATE
+from flyology_scapy.analysis.check.channel import Channel
+from flyology_scapy.analysis.check.rules import LATE
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.frame import decode, encode
 from flyology_scapy.protocol.payloads import decode_payload

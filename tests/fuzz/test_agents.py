@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from flyology_scapy.analysis.check import check
+from flyology_scapy.analysis.check.checking import check
 from flyology_scapy.protocol.wire import Kind, Role
 from flyology_sim.conform.cases import AUTHORITY, DEFAULT_PROVISION
 from flyology_sim.conform.oracle import Judgement, judge

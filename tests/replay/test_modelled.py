@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from flyology_scapy.analysis.check import check_records
+from flyology_scapy.analysis.check.checking import check_records
 from flyology_scapy.capture.events import Exit, Hole, Task, decode_event, encode_event
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.capture.source import Capture

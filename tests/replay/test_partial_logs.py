@@ -5,8 +5,8 @@ from itertools import combinations
 
 import pytest
 
-from flyology_scapy.analysis.check import check_records
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.checking import check_records
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.protocol.policy import Phase
 from flyology_sim.replay import replay_records
 from tests.capture.test_strace_recordings import FILTERED_RUNS, keeping, read_text, text_of, undecorated

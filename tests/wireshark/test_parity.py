@@ -10,10 +10,10 @@ from itertools import count
 import pytest
 
 from benchmarks.inputs import FRAMES_PER_UPGRADE, write_bare_frames
+from flyology_scapy.analysis.check.rules import RULES, Scope
 from flyology_scapy.analysis.dissection import Dissection, Replies
 from flyology_scapy.analysis.dissection.fields import Type
 from flyology_scapy.analysis.dissection.tree import RECORD_FIELDS
-from flyology_scapy.analysis.rules import RULES, Scope
 from flyology_scapy.capture.exported_pdu import LINK_TYPE, NAME_TAGS, TAG_HEAD, Tag
 from flyology_scapy.protocol.policy import Phase
 from flyology_wireshark import read_frames

@@ -1,4 +1,4 @@
--- The rules of frame and channel scope. Mirrors analysis/channel.py, which gives the reasons.
+-- The rules of frame and channel scope. Mirrors analysis/check/channel.py, which gives the reasons.
 
 local use = ...
 local T, codec, text = use("tables"), use("codec"), use("text")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flyology_scapy.analysis.channel import Breach
+from flyology_scapy.analysis.check.channel import Breach
 from flyology_scapy.analysis.dissection.fields import (
     EVENT_PROTOCOL,
     FRAME_PROTOCOL,

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.capture.events import EVENT_FIELDS, EventType
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.protocol import wire

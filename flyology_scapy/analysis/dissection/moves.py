@@ -5,7 +5,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from flyology_scapy.analysis.channel import Breach, Channel
+from flyology_scapy.analysis.check.channel import Breach, Channel
 from flyology_scapy.analysis.dissection.lanes import NAME, Lane
 from flyology_scapy.capture.events import Close, Exit, decode_event
 from flyology_scapy.capture.records import Recorder

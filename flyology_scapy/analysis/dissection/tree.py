@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flyology_scapy.analysis.channel import Breach
+from flyology_scapy.analysis.check.channel import Breach
 from flyology_scapy.analysis.dissection.dissected import Dissected
 from flyology_scapy.analysis.dissection.fields import COLUMN_PREFIX, FIELDS, Field, Group, Type
 from flyology_scapy.analysis.dissection.printing import label_printer, value_printer

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from flyology_scapy.analysis.results import Finding, Place
-from flyology_scapy.analysis.verdict import duration
+from flyology_scapy.analysis.check.results import Finding, Place
+from flyology_scapy.analysis.check.verdict import duration
 from flyology_scapy.capture.events import Call, Close, Descriptor, Exit, Return, Spawn, Task
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause

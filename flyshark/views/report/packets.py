@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flyology_scapy.analysis.check.results import Place
 from flyology_scapy.analysis.dissection import Detail, Summary, summaries
 from flyology_scapy.analysis.dissection.tree import trees
-from flyology_scapy.analysis.results import Place
 from flyology_scapy.capture.events import Event
 from flyology_scapy.capture.records import Record
 from flyshark.views.archive import Archive

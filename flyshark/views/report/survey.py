@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
-from flyology_scapy.analysis.check import Checking, Settled
-from flyology_scapy.analysis.digest import Digest
-from flyology_scapy.analysis.results import Finding, Transaction
-from flyology_scapy.analysis.rules import Rule
+from flyology_scapy.analysis.check.checking import Checking, Settled
+from flyology_scapy.analysis.check.digest import Digest
+from flyology_scapy.analysis.check.results import Finding, Transaction
+from flyology_scapy.analysis.check.rules import Rule
 from flyology_scapy.protocol.policy import Phase
 
 LISTED = 100  # transactions

@@ -17,7 +17,7 @@ from textual.screen import ModalScreen
 from textual.theme import Theme
 from textual.widgets import Input, Static
 
-from flyology_scapy.analysis.results import Transaction
+from flyology_scapy.analysis.check.results import Transaction
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath
 from flyology_scapy.text import counted, printable

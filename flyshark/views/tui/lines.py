@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from flyology_scapy.analysis.check.results import Finding, ImageTask, Transaction
+from flyology_scapy.analysis.check.rules import Severity
+from flyology_scapy.analysis.check.verdict import duration
 from flyology_scapy.analysis.dissection import Summary
 from flyology_scapy.analysis.dissection.printing import seconds
-from flyology_scapy.analysis.results import Finding, ImageTask, Transaction
-from flyology_scapy.analysis.rules import Severity
-from flyology_scapy.analysis.verdict import duration
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.protocol.wire import Compensation

@@ -9,8 +9,8 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import Static, Tree
 
+from flyology_scapy.analysis.check.results import Transaction
 from flyology_scapy.analysis.dissection import Detail, details, summaries
-from flyology_scapy.analysis.results import Transaction
 from flyology_scapy.capture.batch import Ints
 from flyshark.views.tui import lines
 from flyshark.views.tui.session import Selection, Session

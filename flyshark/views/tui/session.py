@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flyology_scapy.analysis.check import Settled
-from flyology_scapy.analysis.digest import Digest
+from flyology_scapy.analysis.check.checking import Settled
+from flyology_scapy.analysis.check.digest import Digest
+from flyology_scapy.analysis.check.results import Finding, ImageTask, Transaction
 from flyology_scapy.analysis.narrow import belonging_to
-from flyology_scapy.analysis.results import Finding, ImageTask, Transaction
 from flyology_scapy.capture.records import IMAGE_MASK
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath

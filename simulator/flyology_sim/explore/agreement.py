@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flyology_scapy.analysis.check import Report, check_records
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.checking import Report, check_records
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.capture.events import Call, Return, Task, encode_event
 from flyology_scapy.capture.records import Record, Recorder, origin_id
 from flyology_scapy.protocol.faults import WireFault

@@ -8,8 +8,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from flyology_scapy.analysis.check import check_records
-from flyology_scapy.analysis.rules import AUTHORITY_MISMATCH, SEQUENCE_GAP, SEQUENCE_REPEAT, Scope, Severity
+from flyology_scapy.analysis.check.checking import check_records
+from flyology_scapy.analysis.check.rules import (
+    AUTHORITY_MISMATCH,
+    SEQUENCE_GAP,
+    SEQUENCE_REPEAT,
+    Scope,
+    Severity,
+)
 from flyology_scapy.capture.events import Descriptor, Exit
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.protocol.conversation import START, Position, State, step

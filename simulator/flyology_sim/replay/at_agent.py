@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from flyology_scapy.analysis.check import Reading
+from flyology_scapy.analysis.check.checking import Reading
 from flyology_scapy.capture.events import Carried, Close, Closing, Descriptor, Event, Exit, Killer, Spawn
 from flyology_scapy.files import StrPath, refuse_overwriting, replacing
 from flyology_scapy.protocol.conversation import DONE, START, Position, State, step

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from operator import attrgetter
 
-from flyology_scapy.analysis.channel import SEES_PROCESSES
+from flyology_scapy.analysis.check.channel import SEES_PROCESSES
 from flyology_scapy.capture.events import Call, Descriptor, Hole, Running, Spawn, SpawnFailed
 from flyology_scapy.protocol.conversation import TABLE, State
 from flyology_scapy.protocol.frame import Frame, encode

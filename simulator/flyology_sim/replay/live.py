@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flyology_scapy.analysis.check import Reading
+from flyology_scapy.analysis.check.checking import Reading
 from flyology_scapy.capture.events import Event
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath

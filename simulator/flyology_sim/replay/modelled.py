@@ -5,7 +5,7 @@ from heapq import merge
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from flyology_scapy.analysis.check import Reading
+from flyology_scapy.analysis.check.checking import Reading
 from flyology_scapy.capture.events import Exit, Task, encode_event
 from flyology_scapy.capture.records import Record
 from flyology_scapy.errors import DamagedCapture

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from flyology_scapy.analysis.check import Reading, no_traffic
+from flyology_scapy.analysis.check.checking import Reading, no_traffic
+from flyology_scapy.analysis.check.results import Transaction
 from flyology_scapy.analysis.narrow import upgrade_records
-from flyology_scapy.analysis.results import Transaction
 from flyology_scapy.capture.records import Record
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.errors import DamagedCapture

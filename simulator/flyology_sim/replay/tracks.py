@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flyology_scapy.analysis.channel import SEES_EVERY_SEND
+from flyology_scapy.analysis.check.channel import SEES_EVERY_SEND
 from flyology_scapy.capture.events import (
     Call,
     Close,

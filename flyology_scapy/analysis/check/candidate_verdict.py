@@ -1,9 +1,9 @@
 """How a transaction ended that never reached Promote_Message."""
 
-from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.channel import Breach
-from flyology_scapy.analysis.image import Image
-from flyology_scapy.analysis.verdict import (
+from flyology_scapy.analysis.check import rules
+from flyology_scapy.analysis.check.channel import Breach
+from flyology_scapy.analysis.check.image import Image
+from flyology_scapy.analysis.check.verdict import (
     Verdict,
     after,
     death_of_active,

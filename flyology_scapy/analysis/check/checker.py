@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from flyology_scapy.analysis.image import Image
-from flyology_scapy.analysis.lineage import Lineage, Results
-from flyology_scapy.analysis.resting import Rest, freeze, thaw
-from flyology_scapy.analysis.results import Finding, Place
+from flyology_scapy.analysis.check.image import Image
+from flyology_scapy.analysis.check.lineage import Lineage, Results
+from flyology_scapy.analysis.check.resting import Rest, freeze, thaw
+from flyology_scapy.analysis.check.results import Finding, Place
 from flyology_scapy.capture.events import (
     Call,
     Event,

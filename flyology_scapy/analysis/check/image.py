@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.channel import SEES_PROCESSES, SERVING, Breach, Channel
-from flyology_scapy.analysis.results import Place
-from flyology_scapy.analysis.rules import Rule, Severity
+from flyology_scapy.analysis.check import rules
+from flyology_scapy.analysis.check.channel import SEES_PROCESSES, SERVING, Breach, Channel
+from flyology_scapy.analysis.check.results import Place
+from flyology_scapy.analysis.check.rules import Rule, Severity
 from flyology_scapy.capture.events import (
     Close,
     Closing,

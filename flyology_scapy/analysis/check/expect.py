@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 import msgspec
 
-from flyology_scapy.analysis.check import Report
+from flyology_scapy.analysis.check.checking import Report
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath, has_content, read_bytes, replacing
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flyology_scapy.analysis.checker import Key
-from flyology_scapy.analysis.resting import CHANNEL_SIZE, NAME
+from flyology_scapy.analysis.check.checker import Key
+from flyology_scapy.analysis.check.resting import CHANNEL_SIZE, NAME
 from flyology_scapy.capture.batch import Batch, Ints, Mask, gather, spans
 from flyology_scapy.capture.columns import Columns, changes
 from flyology_scapy.capture.events import (

@@ -3,11 +3,11 @@
 A failed promotion sends nothing and kills nothing, so its only traces are in what happens next.
 """
 
-from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.channel import SEES_EVERY_SEND, Breach
-from flyology_scapy.analysis.image import Image
-from flyology_scapy.analysis.results import Place
-from flyology_scapy.analysis.verdict import (
+from flyology_scapy.analysis.check import rules
+from flyology_scapy.analysis.check.channel import SEES_EVERY_SEND, Breach
+from flyology_scapy.analysis.check.image import Image
+from flyology_scapy.analysis.check.results import Place
+from flyology_scapy.analysis.check.verdict import (
     Verdict,
     after,
     how_it_ended,

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flyology_scapy.analysis.bulk import BulkChecker
-from flyology_scapy.analysis.checker import Checker
-from flyology_scapy.analysis.repeats import Repeats
-from flyology_scapy.analysis.results import Finding, Transaction
-from flyology_scapy.analysis.rules import Severity
+from flyology_scapy.analysis.check.bulk import BulkChecker
+from flyology_scapy.analysis.check.checker import Checker
+from flyology_scapy.analysis.check.repeats import Repeats
+from flyology_scapy.analysis.check.results import Finding, Transaction
+from flyology_scapy.analysis.check.rules import Severity
 from flyology_scapy.capture.batch import Batch
 from flyology_scapy.capture.records import Record
 from flyology_scapy.capture.source import Capture

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flyology_scapy.analysis.checker import MAXIMUM_BUSY_COORDINATORS, Checker, Key
-from flyology_scapy.analysis.episodes import Episodes
-from flyology_scapy.analysis.image import Image
-from flyology_scapy.analysis.repeats import Model, Repeats
-from flyology_scapy.analysis.resting import CHANNEL_SIZE, NAME, Rest, Shape
+from flyology_scapy.analysis.check.checker import MAXIMUM_BUSY_COORDINATORS, Checker, Key
+from flyology_scapy.analysis.check.episodes import Episodes
+from flyology_scapy.analysis.check.image import Image
+from flyology_scapy.analysis.check.repeats import Model, Repeats
+from flyology_scapy.analysis.check.resting import CHANNEL_SIZE, NAME, Rest, Shape
 from flyology_scapy.capture.batch import Batch, Ints, spans
 from flyology_scapy.capture.events import decode_event
 from flyology_scapy.capture.records import Record

@@ -7,9 +7,9 @@ lets the bulk path judge each shape of conversation once, and lets many idle coo
 from struct import Struct
 from typing import NamedTuple
 
-from flyology_scapy.analysis.image import Image
-from flyology_scapy.analysis.lineage import Lineage, Results
-from flyology_scapy.analysis.results import Place
+from flyology_scapy.analysis.check.image import Image
+from flyology_scapy.analysis.check.lineage import Lineage, Results
+from flyology_scapy.analysis.check.results import Place
 from flyology_scapy.capture.events import Exit, Task
 from flyology_scapy.protocol.conversation import Position, State
 from flyology_scapy.protocol.frame import Authority

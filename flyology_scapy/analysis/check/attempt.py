@@ -2,13 +2,13 @@
 
 from enum import Enum, auto
 
-from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.candidate_verdict import CandidateJudge
-from flyology_scapy.analysis.channel import Breach
-from flyology_scapy.analysis.image import Image
-from flyology_scapy.analysis.promotion_verdict import PromotionJudge
-from flyology_scapy.analysis.results import ImageTask, Place, Transaction
-from flyology_scapy.analysis.verdict import Verdict, how_it_ended, is_before_reaping, only
+from flyology_scapy.analysis.check import rules
+from flyology_scapy.analysis.check.candidate_verdict import CandidateJudge
+from flyology_scapy.analysis.check.channel import Breach
+from flyology_scapy.analysis.check.image import Image
+from flyology_scapy.analysis.check.promotion_verdict import PromotionJudge
+from flyology_scapy.analysis.check.results import ImageTask, Place, Transaction
+from flyology_scapy.analysis.check.verdict import Verdict, how_it_ended, is_before_reaping, only
 from flyology_scapy.capture.events import Operation, Return
 from flyology_scapy.protocol.conversation import DONE, Position, State, positions_after
 from flyology_scapy.protocol.frame import Authority

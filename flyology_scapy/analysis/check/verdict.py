@@ -3,9 +3,9 @@
 import signal
 from typing import NamedTuple
 
-from flyology_scapy.analysis.channel import Breach, awaited
-from flyology_scapy.analysis.image import Image, Refusal
-from flyology_scapy.analysis.results import Place
+from flyology_scapy.analysis.check.channel import Breach, awaited
+from flyology_scapy.analysis.check.image import Image, Refusal
+from flyology_scapy.analysis.check.results import Place
 from flyology_scapy.capture.events import Killer
 from flyology_scapy.protocol.conversation import State
 from flyology_scapy.protocol.policy import Phase

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from flyology_scapy.analysis.rules import Rule, Severity
+from flyology_scapy.analysis.check.rules import Rule, Severity
 from flyology_scapy.capture.events import Task
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import failure_text

@@ -1,11 +1,11 @@
 """One coordinator: its active image, its transaction under way, and what it remembers between them."""
 
-from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.attempt import Attempt, Rollback
-from flyology_scapy.analysis.channel import SEES_EVERY_SEND, Breach
-from flyology_scapy.analysis.image import Image
-from flyology_scapy.analysis.results import Finding, Place, Transaction
-from flyology_scapy.analysis.verdict import (
+from flyology_scapy.analysis.check import rules
+from flyology_scapy.analysis.check.attempt import Attempt, Rollback
+from flyology_scapy.analysis.check.channel import SEES_EVERY_SEND, Breach
+from flyology_scapy.analysis.check.image import Image
+from flyology_scapy.analysis.check.results import Finding, Place, Transaction
+from flyology_scapy.analysis.check.verdict import (
     Verdict,
     death_of_active,
     how_it_ended,

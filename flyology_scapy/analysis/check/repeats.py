@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flyology_scapy.analysis.episodes import EXECUTABLE_OFFSET, Episodes
-from flyology_scapy.analysis.resting import NAME
-from flyology_scapy.analysis.results import ImageTask, Place, Transaction
+from flyology_scapy.analysis.check.episodes import EXECUTABLE_OFFSET, Episodes
+from flyology_scapy.analysis.check.resting import NAME
+from flyology_scapy.analysis.check.results import ImageTask, Place, Transaction
 from flyology_scapy.capture.batch import Ints
 from flyology_scapy.protocol.frame import Authority
 

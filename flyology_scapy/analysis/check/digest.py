@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from flyology_scapy.analysis.check import Settled
-from flyology_scapy.analysis.results import Finding, Transaction
-from flyology_scapy.analysis.rules import Rule, Severity
+from flyology_scapy.analysis.check.checking import Settled
+from flyology_scapy.analysis.check.results import Finding, Transaction
+from flyology_scapy.analysis.check.rules import Rule, Severity
 
 
 class Digest:

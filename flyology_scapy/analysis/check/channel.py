@@ -6,8 +6,8 @@ Every answer here depends only on the channel's packets so far, so Wireshark's p
 from functools import lru_cache
 from typing import NamedTuple
 
-from flyology_scapy.analysis import rules
-from flyology_scapy.analysis.rules import Rule, Severity
+from flyology_scapy.analysis.check import rules
+from flyology_scapy.analysis.check.rules import Rule, Severity
 from flyology_scapy.capture.events import Carried, Descriptor, Event, Exit, Hole, Running, Spawn, authority_of
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.conversation import (
