@@ -12,7 +12,7 @@ from flyology_scapy.analysis.dissection.tree import RECORD_FIELDS
 from flyology_scapy.capture import events, records
 from flyology_scapy.capture.tags import SNAPPED
 from flyology_scapy.protocol import conversation, policy, replies, wire
-from flyology_scapy.protocol.conversation import START, Position, positions_after, resume_points, step
+from flyology_scapy.protocol.conversation import START, Position, resume_points, step
 
 TABLES = Path(__file__).with_name("lua") / "tables.lua"
 
@@ -98,7 +98,7 @@ def _event(layout: events.EventLayout) -> list[dict[str, Any]]:
 
 def _conversation() -> dict[str, Any]:
     """Positions are numbered, and `steps` maps a kind to the next one."""
-    known = sorted({START, channel.SERVING}.union(*map(positions_after, (START, channel.SERVING))))
+    known = sorted(channel.ANYWHERE)
     numbers = {position: number for number, position in enumerate(known, 1)}
 
     def row(position: Position) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def _conversation() -> dict[str, Any]:
         points[kind][sequence] = [numbers[position] for position in positions]
     return {
         "START": numbers[START],
-        "SERVING": numbers[channel.SERVING],
+        "ANYWHERE": [numbers[position] for position in channel.ANYWHERE],
         "POSITIONS": list(map(row, known)),
         "RESUME_POINTS": points,
         "AWAITED": {

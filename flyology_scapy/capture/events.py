@@ -7,13 +7,13 @@ from enum import IntEnum
 from functools import lru_cache
 from struct import Struct
 from struct import error as StructError
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from flyology_scapy.capture.records import Record
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause, ObservationStatus, TaskResult
-from flyology_scapy.protocol.wire import CAPABILITY_MARKER, INTEGER_CODES, Compensation, Sender
+from flyology_scapy.protocol.wire import CAPABILITY_MARKER, INTEGER_CODES, Compensation, Kind, Sender
 
 FORMAT_VERSION = 1
 PREFIX_LENGTH = 2
@@ -32,6 +32,8 @@ class EventType(IntEnum):
     Return = 9
     Task = 10
     Running = 11
+    Read = 12
+    Send_Failed = 13
 
 
 class Carried(IntEnum):
@@ -52,6 +54,11 @@ class Killer(IntEnum):
     Other = 0  # the image ended by itself, or a third party killed it
     Coordinator = 1
     Unknown = 2
+
+
+class Reached(IntEnum):
+    Last_Frame = 0  # every byte that the capture has from the agent so far
+    End_Of_File = 1  # or ECONNRESET
 
 
 class Operation(IntEnum):
@@ -165,14 +172,29 @@ class Task(NamedTuple):
 
 
 class Running(NamedTuple):
-    """This channel's image was started before the capture began."""
+    """This channel's image was started before the capture began. It may be serving, or a candidate."""
 
     coordinator: int
     upgrade: int
     candidate: int
 
 
-Event = Spawn | SpawnFailed | Descriptor | Close | Exit | Unread | Hole | Call | Return | Task | Running
+class Read(NamedTuple):
+    """How far the coordinator has read the control lane by now. Most reads have no event."""
+
+    reached: Reached
+
+
+class SendFailed(NamedTuple):
+    """The coordinator's send met a closed lane. `kind` is the frame's, or 0 for the listener's handoff."""
+
+    kind: int
+
+
+Event = (
+    Spawn | SpawnFailed | Descriptor | Close | Exit | Unread | Hole | Call | Return | Task | Running
+    | Read | SendFailed
+)  # fmt: skip
 
 
 class EventField(NamedTuple):
@@ -213,8 +235,13 @@ EVENT_FIELDS = {
         EventField("name", "Task name", 0),
         EventField("exception_name", "Exception name", 0),
         EventField("message", "Message", 0),
+        EventField("reached", "Reached", 1, Reached),
+        EventField("kind", "Kind", 1, Kind),
     )
 }
+
+
+_MAY_BE_ZERO = (ExitCause, Kind)  # for none
 
 
 class EventLayout:
@@ -226,14 +253,13 @@ class EventLayout:
         self.texts = self.fields[len(self.integers) :]
         self.struct = Struct(">BB" + "".join(INTEGER_CODES[field.size] for field in self.integers))
         self.choices = tuple(
-            (index, {**({0: 0} if field.names is ExitCause else {}), **{int(m): m for m in field.names}})
+            (index, {**({0: 0} if field.names in _MAY_BE_ZERO else {}), **{int(m): m for m in field.names}})
             for index, field in enumerate(self.integers)
             if field.names
         )
 
 
-_CLASSES = (Spawn, SpawnFailed, Descriptor, Close, Exit, Unread, Hole, Call, Return, Task, Running)
-EVENT_LAYOUTS = {code: EventLayout(code, cls) for code, cls in zip(EventType, _CLASSES, strict=True)}
+EVENT_LAYOUTS = {code: EventLayout(code, cls) for code, cls in zip(EventType, get_args(Event), strict=True)}
 _LAYOUT_OF_CLASS = {layout.value_class: layout for layout in EVENT_LAYOUTS.values()}
 _LAYOUT_OF_PREFIX = {bytes([FORMAT_VERSION, code]): layout for code, layout in EVENT_LAYOUTS.items()}
 

@@ -44,6 +44,15 @@ def numbered(folder: str = "") -> list[int]:
         return []
 
 
+def socket_inode(pid: int, fd: int) -> int:
+    """0 if the descriptor is no socket."""
+    try:
+        kind, _, inode = os.readlink(f"/proc/{pid}/fd/{fd}").partition(":")
+    except OSError:
+        return 0
+    return int(inode.strip("[]")) if kind == "socket" else 0
+
+
 def starved_ns(pid: int) -> int:
     """The longest that a thread of the process, or of a descendant, has waited for a processor in all."""
     waits = [0]

@@ -1,5 +1,6 @@
 """What a descriptor is, asked of the system. Light enough for the tap."""
 
+import select
 import socket
 
 from flyology_scapy.capture.events import Carried
@@ -22,6 +23,12 @@ def carried_by(fd: int) -> Carried:
         return Carried.Unknown
     finally:
         carrier.detach()
+
+
+def is_hung_up(end: socket.socket) -> bool:
+    poller = select.poll()
+    poller.register(end, 0)
+    return bool(poller.poll(0))
 
 
 def has_lanes() -> bool:

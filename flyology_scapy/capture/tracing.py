@@ -184,6 +184,7 @@ class _Strace(RawIOBase):
             f"-etrace={calls}",
             "-o/proc/self/fd/1",
         ]
+        began_ns = time.time_ns()
         self._process = subprocess.Popen(
             [path, *flags, *(f"-p{each.pid}" for each in running)],
             stdin=subprocess.DEVNULL,
@@ -198,7 +199,7 @@ class _Strace(RawIOBase):
         except BaseException:
             self.close()
             raise
-        introduce(running, self._tracker.processes)
+        introduce(running, self._tracker, began_ns)
 
     def _await_attach(self) -> None:
         deadline = time.monotonic() + ATTACH_WAIT_S

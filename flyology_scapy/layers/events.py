@@ -123,3 +123,11 @@ class FlyologyTask(_Body):
 
 class FlyologyRunning(_Body):
     event_type, name, fields_desc = _describe(EventType.Running)
+
+
+class FlyologyRead(_Body):
+    event_type, name, fields_desc = _describe(EventType.Read)
+
+
+class FlyologySendFailed(_Body):
+    event_type, name, fields_desc = _describe(EventType.Send_Failed)

@@ -95,6 +95,11 @@ def describe(sender: Sender, item: Item) -> tuple[str, str]:
             return "close", f"{item.how.name.lower().replace('_', '-')} by the {sender.name.lower()}"
         case events.Unread():
             return "unread", f"{counted(item.length, 'byte')} from the agent"
+        case events.Read():
+            is_end = item.reached is events.Reached.End_Of_File
+            return "read", "the end of file" if is_end else "all that the agent sent"
+        case events.SendFailed():
+            return "send", f"of {Kind(item.kind).name if item.kind else 'the listener'} failed"
         case events.Exit():
             killer = ", from the coordinator" if item.killer is events.Killer.Coordinator else ""
             return "exit", f"signal {item.signal}{killer}" if item.signal else f"code {item.code}"

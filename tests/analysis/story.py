@@ -124,6 +124,17 @@ class Story:
     def _unread(self, length=48):
         self._event(Sender.Coordinator, events.Unread(int(length)))
 
+    def _read(self, reached="Last_Frame"):
+        self._event(Sender.Coordinator, events.Read(events.Reached[reached]))
+
+    def _unsent(self, kind=None):
+        self._event(Sender.Coordinator, events.SendFailed(Kind[kind] if kind else 0))
+
+    def _running(self, image):
+        self._on(image)
+        self.epochs[self.image] = self.image
+        self._event(Sender.Agent, events.Running(*self._authority))
+
     def _hole(self, sender):
         self._event(Sender[sender], events.Hole(48, b"a lost segment"))
 

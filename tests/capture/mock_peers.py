@@ -141,6 +141,10 @@ def coordinator(style, *argv):
             if active:
                 active.drain()
             active = candidate
+        elif operation == "prepare":
+            candidate = Image(argv, upgrade, style, listener)
+        elif operation == "abandon":
+            candidate.discard()
         elif operation == "discard":
             Image(argv, upgrade, style, listener).discard()
         elif operation == "shutdown":

@@ -5,10 +5,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from flyology_scapy.capture.events import Close, Exit, decode_event
+from flyology_scapy.capture.events import Close, Exit, Read, SendFailed, decode_event
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.protocol.frame import decode
-from flyology_scapy.protocol.wire import Status
+from flyology_scapy.protocol.wire import Kind, Status
 
 
 def story(records):
@@ -31,11 +31,16 @@ def by_image(rows):
     return images
 
 
-def outline(records):
+def without_reads(records):
+    """Which reads get an event depends on how long they took."""
+    return [r for r in records if not (r.is_event and isinstance(decode_event(r.data), Read))]
+
+
+def outline(records, reads=False):
     """For each image, a line of words: > is from the coordinator, < from the agent."""
     return [
         " ".join("><"[sender] + _word(item) for sender, item in rows)
-        for rows in by_image(story(records)).values()
+        for rows in by_image(story(records if reads else without_reads(records))).values()
     ]
 
 
@@ -45,6 +50,10 @@ def _word(item):
         return frame.kind.name.removesuffix("_Message") if status is Status.Decoded else status.name
     if isinstance(item, Exit):
         return f"Exit({item.code})" if not item.signal else f"Signal({item.signal},{item.killer.name})"
+    if isinstance(item, Read):
+        return item.reached.name
+    if isinstance(item, SendFailed):
+        return f"Unsent({Kind(item.kind).name.removesuffix('_Message') if item.kind else 'listener'})"
     return item.how.name if isinstance(item, Close) else type(item).__name__
 
 

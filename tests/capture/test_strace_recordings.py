@@ -14,15 +14,20 @@ from flyology_scapy.capture.events import (
     Exit,
     Hole,
     Killer,
+    Reached,
+    Read,
+    SendFailed,
     Spawn,
     SpawnFailed,
     Unread,
     decode_event,
 )
+from flyology_scapy.capture.records import Recorder, recorder_of
 from flyology_scapy.capture.strace import is_strace, read_logs
 from flyology_scapy.errors import DamagedCapture
-from flyology_scapy.protocol.wire import Sender
-from tests.capture.stories import by_image, story
+from flyology_scapy.protocol.frame import decode
+from flyology_scapy.protocol.wire import Kind, Sender
+from tests.capture.stories import by_image, outline, story, without_reads
 from tests.support import RUN_NAMES, recording, strace_logs, transcript
 
 FILTERED_RUNS = [run for run in RUN_NAMES if not run.endswith(("-ff", "-tt"))]
@@ -56,7 +61,9 @@ def as_transcribed(records, without=()):
             item = item._replace(killer=Killer.Other)
         if isinstance(item, Descriptor):
             item = Descriptor(item.descriptors, marker=item.marker)
-        if not isinstance(item, (Unread, *without)) and item != Close(Closing.Process_Ended):
+        if not isinstance(item, (Unread, Read, SendFailed, *without)) and item != Close(
+            Closing.Process_Ended
+        ):
             rows.append((image, sender, item))
     return rows
 
@@ -94,7 +101,7 @@ def test_the_log_gives_the_transcript(run):
 
 @pytest.mark.parametrize("run", RUN_NAMES)
 def test_killers_and_unread_bytes_are_as_recorded(run):
-    images = by_image(story(started(read_run(run))))
+    images = by_image(story(started(without_reads(read_run(run)))))
     for image, expected in enumerate(recording(f"runs/{run}.expect.json")["images"], 1):
         items = [item for _, item in images[image]]
         (ending,) = (item for item in items if isinstance(item, Exit))
@@ -105,13 +112,70 @@ def test_killers_and_unread_bytes_are_as_recorded(run):
             assert (before.length if isinstance(before, Unread) else 0) == expected["unread_by_coordinator"]
 
 
+@pytest.mark.parametrize("run", RUN_NAMES)
+@pytest.mark.parametrize("clock", [True, False])
+def test_reads_are_as_recorded(run, clock):
+    """With no clock every last reply is in doubt, so each that was read must have its Read."""
+    records = read_run(run)
+    if not clock:
+        logs = {path.name: gzip.decompress(path.read_bytes()) for path in strace_logs(run)}
+        untimed = {name: re.sub(rb"(?m)^(\d+ +)?[\d:]+\.\d+ ", rb"\1", text) for name, text in logs.items()}
+        records = read_files(untimed)
+    images = by_image(story(started(records)))
+    for image, expected in enumerate(recording(f"runs/{run}.expect.json")["images"], 1):
+        rows = images[image]
+        replies = [i for i, (sender, item) in enumerate(rows) if sender and isinstance(item, bytes)]
+        if not replies:
+            continue
+        kind = decode(rows[replies[-1]][1])[1].kind
+        is_read = any(isinstance(item, Read) for _, item in rows[replies[-1] :])
+        if expected["unread_by_coordinator"]:
+            assert not is_read
+        elif kind is Kind.Failure_Message or (not clock and kind is Kind.Drained_Message):
+            assert is_read
+        assert sum(isinstance(item, SendFailed) for _, item in rows) == len(expected["failed_sends"])
+
+
+def spellings(text):
+    yield read_text(text)
+    yield read_text(undecorated(text))
+    yield read_text(re.sub(rb"(?m)^(\d+) +[\d.]+", rb"\1", text))
+    yield read_text(undecorated(keeping(text, rb"socketpair|sendto|recvfrom|sendmsg|recvmsg")))
+    yield read_files(split_by_thread(text))
+    yield read_files(split_by_thread(text, lambda _: b""))
+    yield read_text(next(iter(split_by_thread(text).values())))  # no -f
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [("prepare_raises", "<Failure .*>Last_Frame"), ("candidate_crashes_mid_operation", ">End_Of_File")],
+)
+def test_every_spelling_shows_what_the_coordinator_read(run, words):
+    for records in spellings(text_of(run)):
+        assert re.search(words, outline(records, reads=True)[1])
+
+
+def test_a_read_of_the_end_comes_once_and_after_every_frame():
+    rows = by_image(story(read_run("candidate_crashes_mid_operation")))[2]
+    (at,) = (i for i, (_, item) in enumerate(rows) if isinstance(item, Read))
+    assert rows[at] == (Sender.Coordinator, Read(Reached.End_Of_File))
+    assert not any(isinstance(item, bytes) for _, item in rows[at:])
+
+
+def test_a_quick_healthy_run_has_no_reads():
+    records = list(read_run("upgrade_promote"))
+    assert without_reads(records) == records
+    assert {recorder_of(record.channel) for record in records} == {Recorder.Trace}
+
+
 @pytest.mark.parametrize("run", FILTERED_RUNS)
 def test_other_flags_give_the_same(run):
     text, expected = text_of(run), story(read_run(run))
     assert story(read_text(undecorated(text))) == expected
-    assert story(read_text(re.sub(rb"(?m)^(\d+) +[\d.]+", rb"\1", text))) == expected
+    untimed = read_text(re.sub(rb"(?m)^(\d+) +[\d.]+", rb"\1", text))
+    assert story(without_reads(untimed)) == story(without_reads(read_run(run)))
     assert story(read_text(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))) == expected
-    assert story(read_files(split_by_thread(text))) == expected
+    assert story(without_reads(read_files(split_by_thread(text)))) == story(without_reads(read_run(run)))
 
 
 @pytest.mark.parametrize("run", FILTERED_RUNS)

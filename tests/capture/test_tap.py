@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,8 @@ import pytest
 from flyology_scapy.capture.events import Carried, Descriptor, SpawnFailed
 from flyology_scapy.capture.tap.wrapper import write_wrapper
 from flyology_scapy.errors import FlysharkError
-from tests.capture.mock_peers import ACKNOWLEDGMENT, HELLO, PROMOTE, frame, spawn
+from flyology_scapy.protocol.wire import Kind
+from tests.capture.mock_peers import ACKNOWLEDGMENT, DRAINED, HELLO, PROMOTE, frame, spawn
 from tests.capture.stories import (
     PEERS,
     PREPARATION,
@@ -33,6 +35,7 @@ PRELUDE = (
 )
 ECHO = "while data := control.recv(9999): control.sendall(data)\nos._exit(0)"
 HELLO_FRAME = frame(HELLO, 1, 1)
+FAILURE_FRAME = frame(Kind.Failure_Message, 1, 1, b"no")
 
 
 @pytest.fixture(autouse=True)
@@ -215,6 +218,42 @@ def test_last_words_and_death_by_signal(number):
     assert status(pid) == -number
     assert receive(control, 9999) == frame(ACKNOWLEDGMENT, 1, 1) * 50
     assert outline(read_capture("out")) == [f">Spawn{' <Acknowledgment' * 50} <Signal({number},Other)"]
+
+
+def with_reads():
+    return outline(read_capture("out"), reads=True)[0].removeprefix(">Spawn ")
+
+
+@pytest.mark.parametrize(("reply", "name"), [(FAILURE_FRAME, "Failure"), (frame(DRAINED, 1, 7), "Drained")])
+def test_a_doubtful_reply_is_soon_seen_to_be_read(reply, name):
+    pid, control, _capability = tapped(
+        f"import time; control.recv(48); time.sleep(0.03)\n"
+        f"control.send({reply!r}); control.recv(1); os._exit(0)"
+    )
+    control.send(HELLO_FRAME)
+    assert receive(control, len(reply)) == reply
+    eventually(lambda: with_reads() == f">Hello <{name} >Last_Frame")
+    control.close()
+    assert status(pid) == 0
+
+
+@pytest.mark.parametrize(("unread", "expected"), [(0, "<Failure >Last_Frame <"), (1, "<Failure <")])
+def test_a_late_read_is_seen_before_the_exit(unread, expected):
+    pid, control, _capability = tapped(f"control.send({FAILURE_FRAME!r}); signal.pause()")
+    control.recv(1, socket.MSG_PEEK)
+    time.sleep(0.2)
+    receive(control, len(FAILURE_FRAME) - unread)
+    os.kill(pid, signal.SIGTERM)
+    assert status(pid) == -signal.SIGTERM
+    assert with_reads() == f"{expected}Signal(15,Other)"
+
+
+def test_a_close_is_not_taken_for_a_read():
+    pid, control, _capability = tapped(f"control.send({FAILURE_FRAME!r}); control.recv(1); os._exit(0)")
+    control.recv(1, socket.MSG_PEEK)
+    control.close()
+    assert status(pid) == 0
+    assert with_reads() == "<Failure >Closed <Exit(0)"
 
 
 def test_signals_are_forwarded():

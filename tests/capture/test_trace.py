@@ -8,7 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.capture.stories import PEERS, PROMOTION, WHOLE_LIFE, eventually, is_alive, outline, read_capture
+from tests.capture.stories import (
+    PEERS,
+    PROMOTION,
+    WHOLE_LIFE,
+    eventually,
+    is_alive,
+    outline,
+    read_capture,
+    story,
+)
 from tests.support import FLYSHARK, flyshark, tool
 
 COORDINATOR = [*PEERS, "coordinator", "send", *PEERS, "agent", "send"]
@@ -96,7 +105,24 @@ def test_attach_and_detach(tapped):
             assert tracing.wait() == 0
         assert is_alive(coordinator.pid) and not is_traced(coordinator.pid)
         do(coordinator, "shutdown")
-    assert outline(read_capture("out")) == [PROMOTION, "<Running >Drain <Drained <Exit(0) >Closed"]
+    assert outline(read_capture("out")) == ["<Running >Drain <Drained <Exit(0) >Closed", PROMOTION]
+
+
+def test_every_running_image_is_announced_at_once_and_its_close_needs_no_frame():
+    with start(*COORDINATOR) as coordinator:
+        do(coordinator, "upgrade")
+        do(coordinator, "prepare")
+        with start(*FLYSHARK, "trace", "-w", "out", "-p", coordinator.pid) as tracing:
+            if "cannot trace" in (line := tracing.stderr.readline()):
+                pytest.skip(line)
+            eventually(lambda: outline(read_capture("out")) == ["<Running", "<Running"])
+            do(coordinator, "abandon")
+            os.killpg(tracing.pid, signal.SIGINT)
+        do(coordinator, "shutdown")
+    records = read_capture("out")
+    assert [item.upgrade for *_, item in story(records[:2])] == [1, 2]
+    assert outline(records) == ["<Running", "<Running <Signal(9,Coordinator) >Closed"]
+    assert (times := [record.time_ns for record in records]) == sorted(times) and times[0]
 
 
 def test_images_that_outlive_their_coordinator_are_let_go():

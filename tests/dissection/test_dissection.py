@@ -51,10 +51,27 @@ def test_fields_are_what_flyology_decoded(tmp_path):
         (f"spawn 1; {CANARY}; close; kill", Phase.Canary),
         (f"spawn 1; {CANARY}; Cancel; Revoked; Drained; Compensation", Phase.Cancelled),
         ("spawn 1 error=ENOENT", Phase.Failed),
+        ("running 1; running 2; Start seq=4; Ready seq=5", Phase.Canary),
+        ("running 1; running 2; Start seq=4; crash", Phase.Failed),
+        ("running 1; Drain seq=6", Phase.Completed),
     ],
 )
 def test_the_phase_at_the_last_packet(tmp_path, text, phase):
     assert dissected(tmp_path, story(text)).column("flyology.phase").values[-1] == phase
+
+
+def test_a_running_image_has_no_phase_until_a_frame_places_it(tmp_path):
+    assert not len(dissected(tmp_path, story("running 1; crash; close")).column("flyology.phase").values)
+
+
+def test_reads_and_failed_sends_in_the_packet_list(tmp_path):
+    batch = dissected(tmp_path, story("spawn 1; read; read End_Of_File; unsent Hello; unsent"))
+    assert list(batch.column("_ws.col.Info").values[1:]) == [
+        "Read reached=Last_Frame [Starting]",
+        "Read reached=End_Of_File [Starting]",
+        "Send_Failed kind=Hello [Starting]",
+        "Send_Failed [Starting]",
+    ]
 
 
 def test_replies_are_paired_with_their_commands(tmp_path):

@@ -123,8 +123,8 @@ def test_a_click_shows_the_fields_and_their_bytes(show):
 def test_a_finding_links_to_its_packet_even_in_a_folded_transaction(show):
     page = show(STUCK)
     page.click("#findings tr:last-child a")
-    assert page.texts("#which, #flags b") == ["packet 53", "drain.failed"]
-    assert 0 < page.boxes("#p53")[0]["top"] < 900
+    assert page.texts("#which, #flags b") == ["packet 54", "drain.failed"]
+    assert 0 < page.boxes("#p54")[0]["top"] < 900
     assert show(STUCK, fragment="#p28").texts("#which") == ["packet 28"]
 
 
@@ -134,14 +134,14 @@ def test_the_keyboard_reaches_everything(show):
         (["Tab", "Tab", "Enter"], 28),
         (["r"], 27),
         (["ArrowUp", "k", "j"], 26),
-        (["n", "n"], 37),
+        (["n", "n"], 38),
     ]:
         page.press(*keys)
         assert page.texts("#which") == [f"packet {packet}"]
     page.press("ArrowUp", "Enter", "ArrowDown", "ArrowDown")
     assert page.texts(":focus, #bytes mark")[:2] == ["Kind: Hello (1)", "01"]
     page.press("Escape", "Escape")
-    assert page.js("[inspector.hidden, document.activeElement.id]") == [True, "p36"]
+    assert page.js("[inspector.hidden, document.activeElement.id]") == [True, "p37"]
 
 
 def test_hostile_text_stays_text_and_nothing_is_fetched(show, tmp_path):
@@ -240,6 +240,18 @@ def test_a_peer_that_skips_a_step_and_is_then_replaced(show, tmp_path):
     told += f"; Ready; Promote; Ack; spawn 3; {PROMOTE}; on 2; {DRAIN}"
     page = show(written(tmp_path / "in", story(told)))
     assert (sorted(page.texts("h3")), dead_links(page)) == (["upgrade 1", "upgrade 2", "upgrade 3"], [])
+
+
+def test_reads_and_failed_sends_are_notes(show, tmp_path):
+    told = f"spawn 1; {GREET}; Capability_Ready; read; unsent; unsent Drain_Message; read End_Of_File; close"
+    notes = " | ".join(show(written(tmp_path / "in", story(told))).texts(".row.note"))
+    for text in (
+        "all that the agent sent",
+        "of the listener failed",
+        "of Drain_Message failed",
+        "end of file",
+    ):
+        assert text in notes
 
 
 def test_tcp(show, tmp_path):

@@ -85,7 +85,7 @@ def test_at_80_by_24_a_finding_shows_with_its_fields_and_bytes():
         await user.press("r", reaching=27)
         await user.sees("Coordinator: 17")
         assert user.marked == ["00 00 00 00 00 00 00 11"]
-        for key, packet in [("r", 28), ("n", 37), ("n", 53), ("n", 28), ("N", 53)]:
+        for key, packet in [("r", 28), ("n", 38), ("n", 54), ("n", 28), ("N", 54)]:
             await user.press(key, reaching=packet)
         await user.press("question_mark")
         await user.sees("follow this packet's transaction", "closes this")
@@ -107,14 +107,14 @@ def test_a_filter_selects_what_dissect_does_and_a_mistake_is_shown_in_place():
         assert problem.index("^") == typed.index("flyology.knd")
         await user.press("escape")
         await user.filter(text)
-        await user.sees(f"{len(expected)} of 55")
+        await user.sees(f"{len(expected)} of 57")
         assert [str(order + 1) for order in user.app.packets.selection] == expected
         assert "did you mean" not in user.screen
-        await user.press("n", "n", reaching=37)
-        await user.sees("That packet was hidden", "55 records")
+        await user.press("n", "n", reaching=38)
+        await user.sees("That packet was hidden", "57 records")
         await user.filter("flyology.upgrade == 9")
         await user.sees("No packet matches")
-        await user.press("r", "f", "t", "down", "escape", reaching=37)
+        await user.press("r", "f", "t", "down", "escape", reaching=38)
 
     use(STUCK, script)
 
@@ -123,15 +123,15 @@ def test_following_a_transaction_takes_in_the_previous_images_drain():
     async def script(user):
         await user.sees("FAILED")
         await user.press("n", "f")
-        await user.sees("upgrade 2: 21 of 55", "F  28")
-        assert [order + 1 for order in user.app.packets.selection] == list(range(14, 35))
+        await user.sees("upgrade 2: 22 of 57", "F  28")
+        assert [order + 1 for order in user.app.packets.selection] == list(range(14, 36))
         await user.press("t")
         await user.sees("Draining_Previous   404.0 ms")
         await user.press("tab", "end")
         await user.sees("(inferred)")
-        await user.press("n", "2", "enter", reaching=37)
-        await user.sees("upgrade 3 (a rollback): 4 of 55")
-        await user.press("3", "end", "enter", reaching=53)
+        await user.press("n", "2", "enter", reaching=38)
+        await user.sees("upgrade 3 (a rollback): 4 of 57")
+        await user.press("3", "end", "enter", reaching=54)
         await user.pilot.click("#tabs", offset=(14, 0))
         await user.sees("Authority")
 
@@ -240,7 +240,7 @@ def test_on_a_terminal_with_the_capture_on_stdin_and_keys_typed_ahead():
         process, read_until, type_keys = opened
         read_until(b"FAILED")
         type_keys(b"/flyology.sequence == 7\r")
-        read_until(b"3 of 55")
+        read_until(b"3 of 57")
         type_keys(b"q")
         read_until(b"\x1b[?1049l")
         assert process.wait(PATIENCE_S) == 0

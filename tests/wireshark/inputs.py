@@ -18,6 +18,7 @@ from flyology_scapy.capture.source import Capture
 from flyology_scapy.capture.writer import write_capture
 from flyology_scapy.protocol.frame import Authority, Frame, encode
 from flyology_scapy.protocol.wire import HEADER_LENGTH, U64_MAX, Kind, Sender, sender_of
+from tests.analysis.story import story
 from tests.support import CAPTURES, recording
 
 START_NS = 1_700_000_000_000_000_000
@@ -70,11 +71,15 @@ def vectors(step=1):
 
 
 def awkward():
-    """Text that tries to be more than text, and numbers that a double cannot hold."""
+    """Text that tries to be more than text, numbers that a double cannot hold, and rare events."""
     for text in AWKWARD_TEXTS:
         yield alone(encode(Frame(Kind.Failure_Message, Authority(1, 1, 1), 1, text)))
         yield alone(events.encode_event(events.Task(1, 2, 0, 1, 0, text, text[:9], text)), is_event=True)
         yield alone(events.encode_event(events.Hole(1234567, text)), is_event=True)
+    for event in (*map(events.Read, range(3)), *map(events.SendFailed, range(21))):
+        yield alone(events.encode_event(event), Sender.Coordinator, True)
+    for ending in ("crash; close", "Start seq=4; Ready seq=5; crash", "Drain seq=6; Ack seq=6", "Hello; Ack"):
+        yield story(f"running 1; running 2; {ending}", Recorder.Trace)
     for value, other in zip(EDGES, reversed(EDGES), strict=True):
         name = Authority(value, other, value)
         kinds = (Kind.Hello, Kind.Provision, Kind.Expect_Capability)

@@ -71,6 +71,9 @@ end
 
 function Channel:position() return POSITIONS[self.positions[1]] end
 
+-- The likeliest; nil until a frame places an image that was found running.
+function Channel:phase() return self.positions ~= T.ANYWHERE and POSITIONS[self.positions[1]].phase or nil end
+
 local function is_in_doubt(self)
   return not (self.expected[Sender.Coordinator] and self.expected[Sender.Agent])
 end
@@ -133,9 +136,8 @@ local function resume(self, frame, before, has_moved)
       points[#points + 1] = point
     end
   end
-  local was_at_start = #before == 1 and before[1] == T.START
   local agrees = any(points, function(point) return has(self.positions, point) end)
-  if #points == 0 or (has_moved and agrees and not was_at_start) then return false end
+  if #points == 0 or (has_moved and agrees and not has(before, T.START)) then return false end
   self.positions = points
   return true
 end
@@ -246,7 +248,7 @@ function Channel:event(sender, event)
       missed .. " from " .. PEER_NAMES[sender] .. " missing: " .. text.safe(event.reason)
     )
   elseif event.type == EventType.Running and not self.name then
-    self.name, self.positions, self.expected = event.authority, ONLY[T.SERVING], {}
+    self.name, self.positions, self.expected = event.authority, T.ANYWHERE, {}
   end
 end
 

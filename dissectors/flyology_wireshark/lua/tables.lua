@@ -39,14 +39,17 @@ return {
     },
     EventType = {
       [1] = "Spawn", [2] = "Spawn_Failed", [3] = "Descriptor", [4] = "Close", [5] = "Exit", [6] = "Unread",
-      [7] = "Hole", [8] = "Call", [9] = "Return", [10] = "Task", [11] = "Running",
+      [7] = "Hole", [8] = "Call", [9] = "Return", [10] = "Task", [11] = "Running", [12] = "Read",
+      [13] = "Send_Failed",
     },
     Carried = {
       [0] = "Unknown", [1] = "Listener", [2] = "Not_Listening", [3] = "Not_A_Stream", [4] = "Not_A_Socket",
     },
     Closing = { [0] = "Closed", [1] = "Half_Closed", [2] = "Process_Ended" },
     Killer = { [0] = "Other", [1] = "Coordinator", [2] = "Unknown" },
-    Recorder = { [0] = "Unknown", [1] = "Strace", [2] = "Tap", [3] = "Tcp", [4] = "Model" },
+    Recorder = {
+      [0] = "Unknown", [1] = "Strace", [2] = "Tap", [3] = "Tcp", [4] = "Model", [5] = "Trace",
+    },
     Severity = { [1] = "warning", [2] = "failure", [3] = "error" },
     Operation = {
       [1] = "Start_Upgrade", [2] = "Begin_Canary", [3] = "Cancel", [4] = "Promote", [5] = "Start_Initial",
@@ -56,6 +59,7 @@ return {
     ExitCause = {
       [1] = "Normal_Completion", [2] = "Unhandled_Exception", [3] = "Abnormal_Completion",
     },
+    Reached = { [0] = "Last_Frame", [1] = "End_Of_File" },
   },
   FIELDS = {
     { name = "flyology.magic", title = "Magic", type = "uint32" },
@@ -128,6 +132,10 @@ return {
     { name = "flyology_event.name", title = "Task name", type = "text" },
     { name = "flyology_event.exception_name", title = "Exception name", type = "text" },
     { name = "flyology_event.message", title = "Message", type = "text" },
+    {
+      name = "flyology_event.reached", title = "Reached", type = "uint8", names = "Reached",
+    },
+    { name = "flyology_event.kind", title = "Kind", type = "uint8", names = "Kind" },
     { name = "flyology.sender", title = "Sender", type = "uint8", names = "Sender" },
     { name = "flyology.channel", title = "Channel", type = "uint32" },
     { name = "flyology.phase", title = "Phase", type = "uint8", names = "Phase" },
@@ -330,10 +338,31 @@ return {
       { name = "upgrade", size = 8 },
       { name = "candidate", size = 8 },
     },
+    [12] = {
+      {
+        name = "reached", size = 1, names = "Reached",
+        allowed = { [0] = true, [1] = true },
+      },
+    },
+    [13] = {
+      {
+        name = "kind", size = 1, names = "Kind",
+        allowed = {
+          [0] = true, [1] = true, [2] = true, [3] = true, [4] = true, [5] = true, [6] = true, [7] = true,
+          [8] = true, [9] = true, [10] = true, [11] = true, [12] = true, [13] = true, [14] = true,
+          [15] = true, [16] = true, [17] = true, [18] = true, [19] = true,
+        },
+        is_quiet = true,
+      },
+    },
   },
   ORIGIN_PREFIX = 240,
-  SEES_PROCESSES = { [1] = true, [2] = true, [4] = true },
-  SNAPPED = "cut off by the capture\x27s snap length", START = 1, SERVING = 12,
+  SEES_PROCESSES = { [1] = true, [2] = true, [4] = true, [5] = true },
+  SNAPPED = "cut off by the capture\x27s snap length", START = 1,
+  ANYWHERE = {
+    12, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29,
+    30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 52, 53, 54,
+  },
   POSITIONS = {
     { state = 0, phase = 1, steps = { [1] = 2, [17] = 47 } },
     { state = 1, phase = 2, steps = { [17] = 47, [19] = 3 } },

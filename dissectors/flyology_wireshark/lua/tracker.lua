@@ -85,10 +85,9 @@ local function finish(lane, sender, event)
   elseif successor and is_unclean and not lane.gone then
     successor.outcome = ROLLBACK
   end
-  if
-    by_itself and not (lane.gone or lane.outcome or T.DONE[position.state] or T.TERMINAL[position.phase])
-  then
-    lane.outcome = T.PHASE_AFTER_FAILURE[position.phase]
+  local phase = lane.channel:phase()
+  if by_itself and phase and not (lane.gone or lane.outcome or T.DONE[position.state] or T.TERMINAL[phase]) then
+    lane.outcome = T.PHASE_AFTER_FAILURE[phase]
   end
   lane.gone = true
 end
@@ -111,7 +110,7 @@ end
 
 local function complete(note, origin, lane, breach, is_ending)
   local channel = lane.channel
-  local phase = POSITIONS[channel.positions[1]].phase
+  local phase = channel:phase()
   if phase == Phase.Draining_Previous and not is_ending then
     if lane.promoted then
       move_after_promotion(lane)

@@ -62,10 +62,8 @@ end
 
 local function add_note(branch, note)
   add_generated(branch, F.sender, note.sender)
-  if note.phase then
-    add_generated(branch, F.channel, note.label.channel)
-    add_generated(branch, F.phase, note.phase)
-  end
+  if note.label.channel > 0 then add_generated(branch, F.channel, note.label.channel) end
+  if note.phase then add_generated(branch, F.phase, note.phase) end
   if note.request then
     add_generated(branch, F.request_in, note.request)
     add_generated(branch, F.response_time, duration(note.wait))

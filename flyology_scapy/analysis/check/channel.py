@@ -37,9 +37,12 @@ from flyology_scapy.protocol.wire import (
 from flyology_scapy.text import counted, shown
 
 SERVING = Position(State.Active, Phase.Draining_Previous)
+# Where an image that was found running may be.
+ANYWHERE = (SERVING, START, *sorted(positions_after(START) - {SERVING}))
 PEER_NAMES = ("the coordinator", "the agent")
-SEES_EVERY_SEND = frozenset({Recorder.Strace, Recorder.Model})
-SEES_PROCESSES = frozenset({Recorder.Strace, Recorder.Tap, Recorder.Model})
+FROM_STRACE = frozenset({Recorder.Strace, Recorder.Trace})
+SEES_EVERY_SEND = FROM_STRACE | {Recorder.Model}
+SEES_PROCESSES = FROM_STRACE | {Recorder.Tap, Recorder.Model}
 
 _SENDERS = {kind: sender_of(kind) for kind in Kind}
 
@@ -50,7 +53,7 @@ class Breach(NamedTuple):
 
 
 class Channel:
-    """`positions` holds every place in the table that fits, likeliest first: several only after a hole."""
+    """`positions` holds every place in the table that fits, likeliest first: several after missed frames."""
 
     __slots__ = (
         "authority",
@@ -74,6 +77,11 @@ class Channel:
         self.resumed = False  # the last frame was placed by its sequence number, not by the table
         self.tainted = False
         self.reported: tuple[Rule, ...] = ()
+
+    @property
+    def phase(self) -> Phase:
+        """The likeliest. Stable stands for none, until a frame places an image that was found running."""
+        return Phase.Stable if self.positions == ANYWHERE else self.positions[0].phase
 
     def is_news(self, breach: Breach) -> bool:
         """One fault gives one finding: each rule once, and none that an earlier error explains."""
@@ -117,7 +125,7 @@ class Channel:
                 missed = counted(length, "byte") if length else "bytes"
                 return Breach(rules.HOLE, f"{missed} from {PEER_NAMES[sender]} missing: {shown(reason)}")
             case Running() if self.authority is None:
-                self.authority, self.positions, self.expected = authority_of(event), (SERVING,), [None, None]
+                self.authority, self.positions, self.expected = authority_of(event), ANYWHERE, [None, None]
             case None:
                 return Breach(rules.UNREADABLE_EVENT, "this event cannot be read")
         return None
@@ -155,7 +163,7 @@ class Channel:
         if in_doubt or (row is None and sender is Sender.Coordinator):
             # A coordinator's command shows where it believes it is, even when it is wrong.
             points = _ahead_of(before, resume_points().get((kind, frame.sequence), ()))
-            if points and (row is None or before == (START,) or set(points).isdisjoint(self.positions)):
+            if points and (row is None or START in before or set(points).isdisjoint(self.positions)):
                 self.positions, self.resumed = points, True
                 if in_doubt:
                     return None

@@ -190,7 +190,8 @@ class Checker:
             image.event(place, record.sender, event)
         else:
             image.frame(place, record.sender, record.data)
-        if (authority := image.channel.authority) is None:
+        # Only its next record tells a running candidate from the serving image.
+        if (authority := image.channel.authority) is None or isinstance(event, Running):
             self.nameless[record.channel] = image
             if len(self.nameless) > MAXIMUM_LOOSE_CHANNELS:
                 self._report_nameless(self.nameless.pop(next(iter(self.nameless))))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from flyology_scapy.analysis.check import rules
-from flyology_scapy.analysis.check.channel import SEES_PROCESSES, SERVING, Breach, Channel
+from flyology_scapy.analysis.check.channel import FROM_STRACE, SEES_PROCESSES, SERVING, Breach, Channel
 from flyology_scapy.analysis.check.results import Place
 from flyology_scapy.analysis.check.rules import Rule, Severity
 from flyology_scapy.capture.events import (
@@ -108,7 +108,7 @@ class Image:
 
     @property
     def sees_exits(self) -> bool:
-        if self.channel.recorder is Recorder.Strace:  # with -p, it follows no image that was there before
+        if self.channel.recorder in FROM_STRACE:  # with -p, it follows no image that was there before
             return bool(self.spawned or self.exited or self._was_found_running)
         return self.channel.recorder in SEES_PROCESSES
 
@@ -256,7 +256,7 @@ class Image:
             self.has_hole |= breach.rule in _SIGNS_OF_LOSS
 
     def _handoff_is_untraced(self, saw_handoffs: bool) -> bool:
-        return self.channel.recorder is Recorder.Strace and not (saw_handoffs or self.handed_listener)
+        return self.channel.recorder in FROM_STRACE and not (saw_handoffs or self.handed_listener)
 
     def _note(self, place: Place, breach: Breach | None) -> None:
         if breach and self.channel.is_news(breach):

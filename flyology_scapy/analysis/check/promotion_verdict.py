@@ -4,7 +4,7 @@ A failed promotion sends nothing and kills nothing, so its only traces are in wh
 """
 
 from flyology_scapy.analysis.check import rules
-from flyology_scapy.analysis.check.channel import SEES_EVERY_SEND, Breach
+from flyology_scapy.analysis.check.channel import FROM_STRACE, SEES_EVERY_SEND, Breach
 from flyology_scapy.analysis.check.image import Image
 from flyology_scapy.analysis.check.results import Place
 from flyology_scapy.analysis.check.verdict import (
@@ -201,7 +201,7 @@ class PromotionJudge:
         if not (image.drains and image.promoted and image.gone):
             return False
         cut_short = image.was_killed or image.state is State.Draining
-        is_unproven = image.state is State.Draining and image.channel.recorder is not Recorder.Strace
+        is_unproven = image.state is State.Draining and image.channel.recorder not in FROM_STRACE
         may_be_late = is_unproven or is_prompt(self.asked, image.promoted) is False
         return cut_short and may_be_late and bool(is_prompt(image.drains[0], image.gone))
 

@@ -89,6 +89,6 @@ class Lane:
                 successor.outcome = successor.outcome or _ROLLBACK
             elif is_unclean and not self.gone:
                 successor.outcome = _ROLLBACK
-        if by_itself and not (self.gone or self.outcome or state in DONE or phase in TERMINAL):
+        if by_itself and phase and not (self.gone or self.outcome or state in DONE or phase in TERMINAL):
             self.outcome = phase_after_failure(phase)
         self.gone = True

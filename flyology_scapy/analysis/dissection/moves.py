@@ -38,7 +38,7 @@ class Node:
 
     def __init__(self, channel: Channel, commands: tuple[int, int]) -> None:
         self.shared, self.expected, self.commands = _shared_of(channel), tuple(channel.expected), commands
-        self.state, self.phase = channel.positions[0]
+        self.state, self.phase = channel.positions[0].state, channel.phase
         self.moves: dict[Hashable, Move] = {}
 
 

@@ -27,6 +27,7 @@ QUIET_EVENT_FIELDS = (
     "name_truncated",
     "message_truncated",
     "inferred",
+    "kind",
 )
 
 _KINDS = objects(["", *(kind.name for kind in Kind)])

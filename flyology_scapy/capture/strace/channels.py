@@ -1,5 +1,6 @@
 """What happens on the lanes, as records."""
 
+from flyology_scapy.capture.doubtful_reads import settles_a_doubt
 from flyology_scapy.capture.events import (
     Close,
     Closing,
@@ -7,7 +8,8 @@ from flyology_scapy.capture.events import (
     Event,
     Exit,
     Hole,
-    Running,
+    Reached,
+    Read,
     Unread,
     event_record,
 )
@@ -38,6 +40,7 @@ class Channels:
         self._by_id: dict[int, Coordinator] = {}
         self._origins = origins
         self._late_exit: tuple[Image, Exit] | None = None
+        self._latest_ns = 0  # of the last record
 
     def coordinator_of(self, process: Process | None, authority: Authority, witness: Process) -> Coordinator:
         """Where the log does not tie a process to a coordinator, the coordinator's id does."""
@@ -47,7 +50,7 @@ class Channels:
         if not known or known.ended or (process and process.certain and known.process):
             first = process or witness
             identity = b"%d %d" % (first.pid, first.first_time_ns)
-            while (origin := origin_id(Recorder.Strace, identity)) in self._origins:
+            while (origin := origin_id(Recorder.Trace, identity)) in self._origins:
                 identity += b"'"
             self._origins.add(origin)
             known = Coordinator(origin, process)
@@ -74,14 +77,12 @@ class Channels:
     def event(self, image: Image, sender: Sender, event: Event) -> None:
         if self._late_exit:
             self._release_exit()
-        if image.unannounced:
-            self._announce(image)
-        record = event_record(self.call.time_ns, image.channel, sender, event)
-        self.records.append(record._replace(file=self.call.file) if self.call.file else record)
+        self._append(self.call.time_ns, image, sender, event)
 
-    def _announce(self, image: Image) -> None:
-        image.unannounced = False
-        self.event(image, _AGENT, Running(*image.authority))
+    def _append(self, time_ns: int, image: Image, sender: Sender, event: Event) -> None:
+        self._latest_ns = time_ns
+        record = event_record(time_ns, image.channel, sender, event)
+        self.records.append(record._replace(file=self.call.file) if self.call.file else record)
 
     def note_cut(self) -> None:
         self.first_cut = self.first_cut or self.call
@@ -96,6 +97,8 @@ class Channels:
         flow.after_hole = len(data) < length
         if flow.after_hole:
             self.note_cut()
+            if sender is _AGENT:
+                image.unconfirmed_reply = b""
             start = flow.decoder.finish()
             if start[_KIND] == _EXPECT_CAPABILITY:
                 image.coordinator.awaiting_listener = image
@@ -105,25 +108,63 @@ class Channels:
     def _frame(self, image: Image, sender: Sender, frame: bytes) -> None:
         if self._late_exit and not (sender is _AGENT and self._late_exit[0] is image):
             self._release_exit()
-        if image.unannounced and frame[_KIND] == _DRAIN:
-            self._announce(image)
-        image.unannounced = False  # with any other frame it is a candidate, not the serving image
+        call = self.call
         if sender is _COORDINATOR:
+            image.commanded_ns, image.has_replied = call.time_ns, False
             if (kind := frame[_KIND]) == _DRAIN:
                 self._report_unread(image)
             elif kind == _EXPECT_CAPABILITY:
                 image.coordinator.awaiting_listener = image
-        elif frame[_KIND] == _CAPABILITY_READY:  # the log may have begun after Expect_Capability
-            image.coordinator.awaiting_listener = image
-        call = self.call
+        else:
+            image.unconfirmed_reply, image.has_replied = frame, True
+            if frame[_KIND] == _CAPABILITY_READY:  # the log may have begun after Expect_Capability
+                image.coordinator.awaiting_listener = image
+        self._latest_ns = call.time_ns
         self.records.append(
             tuple.__new__(Record, (call.time_ns, image.channel, sender, False, frame, 0, call.file))
         )
 
     def descriptor(self, image: Image, sender: Sender, event: Descriptor) -> None:
-        if sender is _COORDINATOR and image.coordinator.awaiting_listener is image:
-            image.coordinator.awaiting_listener = None
+        if sender is _COORDINATOR:
+            image.has_replied = False
+            if image.coordinator.awaiting_listener is image:
+                image.coordinator.awaiting_listener = None
         self.event(image, sender, event)
+
+    def emptied(self, image: Image) -> None:
+        """The coordinator's read took the last byte on the control lane."""
+        flow = image.control[_AGENT]
+        flow.emptied = True
+        if not flow.decoder.pending and settles_a_doubt(
+            image.unconfirmed_reply, image.commanded_ns, self._read_ns()
+        ):
+            if self._late_exit and self._late_exit[0] is not image:  # its own waits for any further frames
+                self._release_exit()
+            self._report_read(image, Reached.Last_Frame)
+
+    def end_of_file(self, image: Image) -> None:
+        """The coordinator's read met the end of the control lane."""
+        if not image.read_to_the_end:
+            image.read_to_the_end = True
+            self.end_flow(image, _AGENT)
+            self._release_exit()
+            self._report_read(image, Reached.End_Of_File)
+
+    def _read_ns(self) -> int:
+        """A whole line has the time of the call's entry, and a read may have waited for what it got."""
+        return max(self.call.time_ns, self._latest_ns)
+
+    def _report_read(self, image: Image, reached: Reached) -> None:
+        image.unconfirmed_reply = b""
+        self._append(self._read_ns(), image, _COORDINATOR, Read(reached))
+
+    def _report_read_before_close(self, image: Image) -> None:
+        """With no frame after it, nothing else shows whether the coordinator took the last reply."""
+        self._release_exit()
+        flow = image.control[_AGENT]
+        is_in_doubt = image.has_replied and image.unconfirmed_reply and not image.exited_with_zero
+        if is_in_doubt and flow.emptied and not flow.decoder.pending:
+            self._report_read(image, Reached.Last_Frame)
 
     def _report_unread(self, image: Image) -> None:
         if (unread := image.control[_AGENT].unread) > 0 and image.coordinator.reads_shown:
@@ -142,11 +183,13 @@ class Channels:
         if sender is _COORDINATOR:
             if how is not Closing.Half_Closed and not image.control[_AGENT].sends_shown:
                 self.end_flow(image, _AGENT)
+            self._report_read_before_close(image)
             self._report_unread(image)
         self.event(image, sender, Close(how))
 
     def exit(self, image: Image, event: Exit) -> None:
         self.forget(image)
+        image.exited_with_zero = not (event.code or event.signal)
         self._release_exit()
         self._late_exit = image, event
         # An untraced agent's last frames are seen only when they are read, which may be after its end. So is

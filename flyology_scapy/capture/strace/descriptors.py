@@ -5,7 +5,7 @@ import re
 from flyology_scapy.capture.events import Carried, Closing
 from flyology_scapy.capture.strace.channels import Channels
 from flyology_scapy.capture.strace.model import Process, Socket, remember
-from flyology_scapy.capture.strace.syntax import DESCRIPTOR, Call, inodes_of, unescape
+from flyology_scapy.capture.strace.syntax import DESCRIPTOR, Call, Inodes, inodes_of, unescape
 from flyology_scapy.protocol.wire import Sender
 
 _PAIR = re.compile(rb"\[%s, %s\]" % (DESCRIPTOR.pattern, DESCRIPTOR.pattern))
@@ -39,16 +39,20 @@ class Descriptors:
         else:
             if not socket or socket.inode:
                 socket = Socket()
-            self._name(socket, inodes.own)
-            if inodes.peer and not socket.peer:
-                peer = socket.peer = self._by_inode.get(inodes.peer) or Socket()
-                peer.peer = socket
-                self._name(peer, inodes.peer)
-                if bound := socket if socket.image else peer if peer.image else None:
-                    assert bound.image
-                    bound.bind(bound.image, bound.side, bound.is_control)
+            self.identify(socket, inodes)
         process.sockets[fd] = socket
         return socket
+
+    def identify(self, socket: Socket, inodes: Inodes) -> None:
+        """From now on either end is known by its inode, and is a lane if the other is."""
+        self._name(socket, inodes.own)
+        if inodes.peer and not socket.peer:
+            peer = socket.peer = self._by_inode.get(inodes.peer) or Socket()
+            peer.peer = socket
+            self._name(peer, inodes.peer)
+            if bound := socket if socket.image else peer if peer.image else None:
+                assert bound.image
+                bound.bind(bound.image, bound.side, bound.is_control)
 
     def _name(self, socket: Socket, inode: int) -> None:
         socket.inode = inode

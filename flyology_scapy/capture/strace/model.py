@@ -29,6 +29,7 @@ class Flow:
     sends_shown: bool = False  # if not, the bytes come from the other side's reads
     cut_off: bool = False  # its sender died in a send, so only a read can tell what went
     unread: int = 0
+    emptied: bool = False  # the log shows the read that took the last byte sent
     after_hole: bool = False
     closed: bool = False
     maybe_closed: bool = False  # unless a copy of the descriptor was made unseen
@@ -56,10 +57,15 @@ class Image:
     capability: tuple[Flow, Flow] = field(default_factory=lambda: (Flow(), Flow()))
     processes: "list[Process]" = field(default_factory=list)  # the traced ones, its own first
     greeted: bool = False  # the coordinator was seen to use the control lane
-    unannounced: bool = False  # the oldest image found running, which has had no record yet
+    joined_late: bool = False  # its lanes may hold bytes from before the log
+    commanded_ns: int = 0  # the time of the coordinator's last frame
+    has_replied: bool = False  # since the coordinator's last frame or handoff
+    unconfirmed_reply: bytes = b""  # the agent's last frame, until a Read covers it
+    read_to_the_end: bool = False
     relayed: bool = False  # it is a tap, which repeats the frames on lanes of its own
     killer: Killer | None = None  # set by the first sign that it is dying
     ended: bool = False
+    exited_with_zero: bool = False
 
 
 @dataclass(slots=True, eq=False)

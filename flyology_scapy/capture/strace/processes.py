@@ -2,7 +2,7 @@
 
 import re
 
-from flyology_scapy.capture.events import Closing, Exit, Killer, Spawn, SpawnFailed, authority_of
+from flyology_scapy.capture.events import Closing, Exit, Killer, Running, Spawn, SpawnFailed, authority_of
 from flyology_scapy.capture.strace.channels import Channels
 from flyology_scapy.capture.strace.model import Coordinator, Image, Process, Socket, remember
 from flyology_scapy.capture.strace.syntax import (
@@ -141,7 +141,8 @@ class Processes:
             self.place(process, process.parent.image)
         elif authority:
             self.place(process, image := self._new_image(process, authority))
-            image.unannounced = image.coordinator.started == 1
+            image.joined_late = True
+            self._channels.event(image, Sender.Agent, Running(*authority))
             for fd, socket in process.sockets.items():
                 socket.bind(image, Sender.Agent, fd == CONTROL_FD)
 

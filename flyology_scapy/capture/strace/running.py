@@ -1,14 +1,13 @@
 """The processes that are there before strace attaches, of whose birth its log can say nothing."""
 
-import os
-import time
 from collections import defaultdict
-from contextlib import suppress
 from typing import NamedTuple
 
 from flyology_scapy.capture import procfs
+from flyology_scapy.capture.socket_peers import peer_inode
 from flyology_scapy.capture.strace.model import Process, Socket
-from flyology_scapy.capture.strace.processes import Processes
+from flyology_scapy.capture.strace.syntax import Inodes
+from flyology_scapy.capture.strace.tracker import Tracker
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD
 
@@ -39,16 +38,23 @@ def running_images(coordinator: int) -> list[Found]:
     return found[1:]
 
 
-def introduce(running: list[Found], processes: Processes) -> None:
+def introduce(running: list[Found], tracker: Tracker, time_ns: int) -> None:
+    """Call this once strace has attached. `time_ns` is no later than its first line."""
+    tracker.channels.call.time_ns = time_ns
     known: dict[int, Process] = {}
-    lanes: dict[str, Socket] = {}
+    lanes: dict[int, Socket] = {}
     for pid, parent, authority in running:
+        if authority and not (parent in known and _authority_of(pid)):
+            continue  # it has ended meanwhile, and the log may never say so
         threads = {pid, *procfs.numbered(f"{pid}/task")}
-        process = known[pid] = Process(pid, time.time_ns(), True, True, known.get(parent), threads=threads)
+        process = known[pid] = Process(pid, time_ns, True, True, known.get(parent), threads=threads)
         for fd in (CONTROL_FD, CAPABILITY_FD) if authority else ():
-            with suppress(OSError):
-                if (target := os.readlink(f"/proc/{pid}/fd/{fd}")).startswith("socket:"):
-                    # An agent behind a tap has lanes of its own, which only repeat the image's.
-                    inner = parent != running[0].pid
-                    process.sockets[fd] = lanes.setdefault(target, Socket(foreign=inner))
-        processes.found_running(process, authority)
+            if not (inode := procfs.socket_inode(pid, fd)):
+                continue
+            if inode not in lanes:
+                # An agent behind a tap has lanes of its own, which only repeat the image's.
+                lanes[inode] = Socket(foreign=parent != running[0].pid)
+                # Once the image is dead, -yy no longer shows whose peer the coordinator's end was.
+                tracker.descriptors.identify(lanes[inode], Inodes(inode, peer_inode(inode)))
+            process.sockets[fd] = lanes[inode]
+        tracker.processes.found_running(process, authority)

@@ -40,6 +40,8 @@ class Tracker:
     def records(self, calls: Iterable[Call]) -> Iterator[Record]:
         channels, handlers, by_thread = self.channels, self._handlers, self.processes.by_thread
         records = channels.records
+        yield from records  # of the images that were found running
+        records.clear()
         for call in calls:
             process = by_thread.get(call.pid)
             if process is None:

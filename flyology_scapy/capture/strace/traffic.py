@@ -3,7 +3,7 @@
 import re
 from struct import Struct
 
-from flyology_scapy.capture.events import Carried, Closing, Descriptor, Killer
+from flyology_scapy.capture.events import Carried, Closing, Descriptor, Killer, Running, SendFailed, Spawn
 from flyology_scapy.capture.strace.channels import Channels
 from flyology_scapy.capture.strace.descriptors import Descriptors
 from flyology_scapy.capture.strace.model import Image, Process, Socket, remember
@@ -19,7 +19,16 @@ from flyology_scapy.capture.strace.syntax import (
     rights_of,
 )
 from flyology_scapy.protocol.frame import Authority
-from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD, MAGIC, VERSION, Kind, Sender, sender_of
+from flyology_scapy.protocol.wire import (
+    CAPABILITY_FD,
+    CONTROL_FD,
+    KIND_OFFSET,
+    MAGIC,
+    VERSION,
+    Kind,
+    Sender,
+    sender_of,
+)
 
 # As much of a header as strace shows by default: magic, version, kind and authority.
 _OPENING = Struct(">4sHBxQQQ")
@@ -45,6 +54,16 @@ def peer_is_gone(call: Call) -> bool:
     return call.note.startswith((b" EPIPE", b" ECONNRESET"))
 
 
+def _is_failed_send(call: Call) -> bool:
+    return call.name in SENDS and peer_is_gone(call)
+
+
+def _ends_with(call: Call, start: int, frame: bytes) -> bool:
+    """Whether the bytes that a read got end as this frame does."""
+    data = data_of(call, start, length_of(call))
+    return data.endswith(frame) or frame.endswith(data)
+
+
 class Traffic:
     def __init__(
         self, channels: Channels, processes: Processes, descriptors: Descriptors, shown: set[bytes]
@@ -63,7 +82,7 @@ class Traffic:
         if not description and socket and socket.image and b"close" not in self._shown:
             socket = self._unless_reused(process, fd, socket, call)
         if not (socket and socket.image):
-            if (call.result or 0) <= 0 or (socket and socket.foreign):
+            if (socket and socket.foreign) or not ((call.result or 0) > 0 or _is_failed_send(call)):
                 return
             if description and not inodes_of(description):
                 return
@@ -83,13 +102,13 @@ class Traffic:
         if result is None or result <= 0:
             if result is None and sending and b"ERESTART" not in call.note:
                 flows[side].sends_shown, flows[side].cut_off = False, True
-            elif socket.is_control and peer_is_gone(call):
-                self._peer_gone(image, _OTHER_SIDE[side])
+            elif peer_is_gone(call):
+                self._met_closed_lane(image, socket, call, start)
             return
         length = length_of(call)
         if sending:
             flow = flows[side]
-            flow.sends_shown = True
+            flow.sends_shown, flow.emptied = True, False
             flow.unread += length
             known = 0
         else:
@@ -100,16 +119,40 @@ class Traffic:
             known = flow.unread
             flow.unread = known - length if known > length else 0
             if flow.sends_shown or known >= length:
+                if known == length and side is _AGENT and socket.is_control:
+                    self._took_all_that_was_sent(image, call, start)
                 return
         data = data_of(call, start, length)[known:]
         if socket.is_control:
             self._channels.data(image, side, data, length - known)
+            if side is _AGENT and not sending:
+                self._channels.emptied(image)
         else:
             rights = rights_of(call)
             carried = Carried.Unknown
             if rights and (sending or rights[0][1]):
                 carried = self._descriptors.carried(process, int(rights[0][0]), rights[0][1])
             self._channels.descriptor(image, side, Descriptor(min(len(rights), 0xFFFF), carried, data))
+
+    def _took_all_that_was_sent(self, image: Image, call: Call, start: int) -> None:
+        # The count proves nothing where the read may have got an earlier frame of the same length.
+        if not image.joined_late or _ends_with(call, start, image.unconfirmed_reply):
+            self._channels.emptied(image)
+
+    def _met_closed_lane(self, image: Image, socket: Socket, call: Call, start: int) -> None:
+        if socket.is_control:
+            self._peer_gone(image, _OTHER_SIDE[socket.side])
+        if socket.side is _AGENT:
+            return
+        if call.name not in SENDS:
+            if socket.is_control:
+                self._channels.end_of_file(image)
+        elif not socket.is_control:
+            self._channels.event(image, _COORDINATOR, SendFailed(0))
+        else:
+            frame = image.control[_COORDINATOR].decoder.pending + data_of(call, start, _OPENING.size)
+            if len(frame) > KIND_OFFSET and frame[KIND_OFFSET] in _KINDS:
+                self._channels.event(image, _COORDINATOR, SendFailed(frame[KIND_OFFSET]))
 
     def _note_user(self, process: Process, socket: Socket, image: Image) -> None:
         socket.user = process
@@ -148,14 +191,14 @@ class Traffic:
         """Bind a descriptor to a lane by what crosses it."""
         if process.image and process.certain and socket and socket.carried is Carried.Not_Listening:
             return None  # a pair that the image made for itself, as a tap does
-        if call.name.endswith(b"msg") and call.result == 1 and b"SCM_RIGHTS" in call.args:
+        has_failed = _is_failed_send(call)
+        if call.name.endswith(b"msg") and (call.result == 1 or has_failed) and b"SCM_RIGHTS" in call.args:
             return self._recognise_capability(process, fd, socket, call.name in SENDS)
         if not _STARTS_LIKE_A_FRAME.match(call.args, start):
             return None
         is_socket = socket is not None or call.name not in FILE_OR_SOCKET
-        if not (
-            lane := self._control_lane_of(process, fd, call, data_of(call, start, length_of(call)), is_socket)
-        ):
+        data = data_of(call, start, _OPENING.size if has_failed else length_of(call))
+        if not (lane := self._control_lane_of(process, fd, call, data, is_socket)):
             return None
         socket = process.sockets[fd] = socket or Socket()
         socket.bind(*lane)
@@ -183,6 +226,8 @@ class Traffic:
             process.image.relayed |= image is process.image
             return None
         if side is _AGENT:
+            if _is_failed_send(call) and not image:
+                return None  # it gives no record that would name the channel
             if image and (image.relayed or process.coordinator is image.coordinator):
                 return None
             stranger = image and image.processes and process.certain and not process.image
@@ -235,7 +280,14 @@ class Traffic:
             process if side is _COORDINATOR else None, authority, process
         )
         image = self._channels.new_image(coordinator, authority)
+        image.joined_late = kind != Kind.Hello
         child = process.last_child
         if side is _COORDINATOR and kind == Kind.Hello and child and not child.image:
             self._processes.place(child, image)  # the log shows its fork, but not its exec
+        if _is_failed_send(self._channels.call):  # so no frame will name the channel
+            if image.joined_late:
+                self._channels.event(image, _AGENT, Running(*authority))
+            else:
+                pid = child.pid if child and child.image is image else 0
+                self._channels.event(image, _COORDINATOR, Spawn(*authority, pid, b""))
         return image

@@ -112,8 +112,10 @@ class _Tap:
             ready = self._wait(signals)
             for lane in self._lanes:
                 lane.step(ready)
+            self._lanes[0].look_for_read()
             if signals in ready and not self._forward(os.read(signals, 256)):
                 break
+        self._lanes[0].look_for_read()
         self._recording.finish()
         _end_with(self._status or 0)
 
@@ -124,8 +126,8 @@ class _Tap:
         poller = select.poll()
         for fd, wanted in events.items():
             poller.register(fd, wanted)
-        dues = [pump.due for pump in self._lanes[0].pumps if pump.due and self._lanes[0].is_open]
-        return dict(poller.poll(max(min(dues) - time.monotonic(), 0) * 1000 if dues else None))
+        due = self._lanes[0].due
+        return dict(poller.poll(max(due - time.monotonic(), 0) * 1000 if due else None))
 
     def _forward(self, signals: bytes) -> bool:
         """False if a signal came for an agent that has ended: nothing else should keep the tap then."""

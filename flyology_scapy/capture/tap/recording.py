@@ -85,8 +85,11 @@ class Recording:
         self._spawn, self._ending = [], [_entry(Sender.Coordinator, event)] if event else []
         self.agent_is(0)
 
-    def control(self, sender: Sender, data: bytes) -> None:
-        self._write([(sender, False, frame) for frame in self._decoders[sender].feed(data)])
+    def control(self, sender: Sender, data: bytes) -> bytes:
+        """Gives the frame that `data` ends with; nothing if it ends inside one."""
+        frames = self._decoders[sender].feed(data)
+        self._write([(sender, False, frame) for frame in frames])
+        return frames[-1] if frames and not self._decoders[sender].pending else b""
 
     def event(self, sender: Sender, event: Event) -> None:
         self._write([_entry(sender, event)])

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from flyology_scapy.capture.events import Carried, Close, Closing, Descriptor
-from flyology_scapy.capture.sockets import carried_by
+from flyology_scapy.capture.sockets import carried_by, is_hung_up
+from flyology_scapy.capture.tap.read_watch import ReadWatch
 from flyology_scapy.capture.tap.recording import Recording, report
 from flyology_scapy.protocol.faults import FaultyWire, Piece
 from flyology_scapy.protocol.stream import StreamDecoder
@@ -19,12 +20,6 @@ from flyology_scapy.protocol.wire import MAXIMUM_DESCRIPTORS, Sender
 READ_BYTES = 16 << 10
 _RIGHTS = (socket.SOL_SOCKET, socket.SCM_RIGHTS)
 _DONT_WAIT = int(socket.MSG_DONTWAIT)  # not O_NONBLOCK, which the coordinator's other copies would share
-
-
-def _is_hung_up(end: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(end, 0)
-    return bool(poller.poll(0))
 
 
 class Pump:
@@ -107,7 +102,8 @@ class Pump:
 
     def _record(self, data: bytes) -> None:
         if self._lane.is_control:
-            self._lane.recording.control(self._sender, data)
+            last_frame = self._lane.recording.control(self._sender, data)
+            self._lane.reads.relaying(self._sender, last_frame)
         else:
             carried = carried_by(self._fds[0]) if self._fds else Carried.Unknown
             self._lane.recording.event(self._sender, Descriptor(len(self._fds), carried, data))
@@ -149,6 +145,7 @@ class Lane:
         self.recording = recording
         self.is_control = is_control
         self.refused: set[Sender] = set()  # their ends of file are our doing
+        self.reads = ReadWatch(outer, recording)
         self.pumps = (
             Pump(self, Sender.Coordinator, outer, inner, wire),
             Pump(self, Sender.Agent, inner, outer, wire),
@@ -157,6 +154,16 @@ class Lane:
         self._passed_on: set[Sender] = set()
         self._recorded: set[Sender] = set()
         self.is_open = True
+
+    @property
+    def due(self) -> float | None:
+        """When it next has something to do unasked, on the monotonic clock."""
+        dues = [each.due for each in self.pumps] + [self.reads.due]
+        return min(filter(None, dues), default=None) if self.is_open else None
+
+    def look_for_read(self) -> None:
+        if self.is_open:
+            self.reads.look(not self.pumps[Sender.Agent].unsent and Sender.Agent not in self.refused)
 
     def record_close(self, sender: Sender, how: Closing) -> None:
         if self.is_control and sender not in self._recorded:
@@ -186,7 +193,7 @@ class Lane:
     def _end(self, sender: Sender, pump: Pump) -> None:
         if sender is Sender.Agent and self._agent_is_ending():
             self._passed_on.discard(sender)
-        elif _is_hung_up(pump.source):
+        elif is_hung_up(pump.source):
             self._close(sender)
         elif sender not in self._passed_on:
             self._passed_on.add(sender)
@@ -194,6 +201,7 @@ class Lane:
                 pump.pass_on(Closing.Half_Closed)
 
     def _close(self, sender: Sender) -> None:
+        self.look_for_read()
         back = self.pumps[1 - sender]
         with suppress(OSError):
             back.source.shutdown(socket.SHUT_RD)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from flyology_scapy.analysis.check.channel import FROM_STRACE
 from flyology_scapy.capture.events import Carried, Close, Descriptor, Exit, Spawn, Task
-from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.payloads import Provision, decode_payload, encode_payload
 from flyology_scapy.protocol.task_results import ExitCause
@@ -214,7 +214,7 @@ class _Hearing:
             return False
         is_unheard = self.closed_at < index and (how.code != 0 or unsent is Kind.Failure_Message)
         # An strace that does not follow the image shows only the frames that the coordinator read.
-        is_unheard |= how.code != 0 and self.track.recorder is Recorder.Strace and self.track.may_end_unseen
+        is_unheard |= how.code != 0 and self.track.recorder in FROM_STRACE and self.track.may_end_unseen
         return bool(how.signal) or is_unheard or self.track.has_holes
 
 

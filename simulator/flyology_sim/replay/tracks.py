@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flyology_scapy.analysis.check.channel import SEES_EVERY_SEND
+from flyology_scapy.analysis.check.channel import FROM_STRACE, SEES_EVERY_SEND
 from flyology_scapy.capture.events import (
     Call,
     Close,
@@ -170,7 +170,7 @@ class Life:
 
 def _is_fully_seen(life: Life) -> bool:
     """An strace log may have been filtered, or not have followed the images."""
-    if life.own.recorder is not Recorder.Strace:
+    if life.own.recorder not in FROM_STRACE:
         return life.own.recorder in SEES_EVERY_SEND
     shown = {type(packet.item) for track in life.tracks for packet in track.recorded}
     has_let_go = any(track.has_frames and track.is_over for track in life.tracks[:-1])
