@@ -14,7 +14,7 @@ _SECONDS: dict[str, Any] = {"type": click.FloatRange(0, 86400), "metavar": "SECO
 
 def _fault(name: str) -> Fault:
     if ":" in name:
-        from flyology_scapy.capture.tap.fault_flags import parse_fault
+        from flyology_scapy.record.tap.fault_flags import parse_fault
 
         return parse_fault(name)
     if name not in SITUATIONS:

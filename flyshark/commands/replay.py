@@ -187,8 +187,8 @@ def _as_agent(
     files: tuple[str, ...], upgrade: int | None, started_as: list[str], speed: float = 1.0,
     output: str | None = None, wrapper: str | None = None,
 ) -> int:  # fmt: skip
-    from flyology_scapy.capture.launching import Program
-    from flyology_scapy.capture.tap.image import run_tap
+    from flyology_scapy.record.launching import Program
+    from flyology_scapy.record.tap.image import run_tap
     from flyology_sim.hosts.posix_image import PosixImageHost
     from flyology_sim.replay.as_agent import act_as, end_as, recorded_image, write_stand_in
 

@@ -1,12 +1,12 @@
 import click
 
-from flyology_scapy.capture.launching import Program
-from flyology_scapy.capture.procfs import initial_environment
-from flyology_scapy.capture.sockets import has_lanes
-from flyology_scapy.capture.tap.fault_flags import parse_fault
-from flyology_scapy.capture.tap.image import run_tap
 from flyology_scapy.capture.tap.wrapper import write_wrapper
 from flyology_scapy.errors import FlysharkError
+from flyology_scapy.record.launching import Program
+from flyology_scapy.record.procfs import initial_environment
+from flyology_scapy.record.sockets import has_lanes
+from flyology_scapy.record.tap.fault_flags import parse_fault
+from flyology_scapy.record.tap.image import run_tap
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

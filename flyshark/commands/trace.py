@@ -2,8 +2,8 @@ from contextlib import suppress
 
 import click
 
-from flyology_scapy.capture.procfs import initial_environment
 from flyology_scapy.capture.tracing import trace_command, trace_process
+from flyology_scapy.record.procfs import initial_environment
 from flyology_scapy.text import counted, printable
 from flyshark.cli import EXIT_UNUSABLE
 

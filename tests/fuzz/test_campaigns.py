@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from flyology_scapy.capture import procfs
 from flyology_scapy.errors import FlysharkError
+from flyology_scapy.record import procfs
 from flyology_sim.fuzz import fuzzing, store
 from flyology_sim.fuzz.fuzzing import fuzz
 from tests.fuzz.bugs import AGENT

@@ -2,7 +2,7 @@ import os
 import sys
 from pathlib import Path
 
-from flyology_scapy.capture import procfs
+from flyology_scapy.record import procfs
 from tests.support import FLYSHARK
 
 OURS = [*FLYSHARK, "agent"]

@@ -1,4 +1,4 @@
-"""Record by standing in as the image: `image.run_tap` does it, and `wrapper.write_wrapper` deploys it.
+"""Deploy the tap of `record.tap`: `wrapper` writes a script, and the script runs `wrapped`.
 
-The tap starts inside every upgrade's deadline, so these modules import as little as they can.
+Deployed scripts name `wrapped.py` by its path and its module, and outlive a release, so it cannot move.
 """

@@ -5,9 +5,9 @@ import sys
 from binascii import a2b_base64
 from typing import NoReturn
 
-from flyology_scapy.capture import procfs
-from flyology_scapy.capture.launching import IGNORED_BY_PYTHON, Program
-from flyology_scapy.capture.tap.image import run_tap
+from flyology_scapy.record import procfs
+from flyology_scapy.record.launching import IGNORED_BY_PYTHON, Program
+from flyology_scapy.record.tap.image import run_tap
 
 # The shell and Python both change what they inherit. This holds a /proc stat line and the environment from
 # before that, in base64.
@@ -22,6 +22,6 @@ def main() -> NoReturn:
     agent = Program(rest[split + 1 :], procfs.parse_environment(environment) if stat else None, ignored)
     if not split:
         run_tap(capture, agent)
-    from flyology_scapy.capture.tap.fault_flags import parse_fault
+    from flyology_scapy.record.tap.fault_flags import parse_fault
 
     run_tap(capture, agent, [parse_fault(text) for text in rest[:split]])

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from flyology_scapy.capture.appending import is_appendable
 from flyology_scapy.capture.exported_pdu import FILE_HEADER
 from flyology_scapy.capture.tap import wrapped
-from flyology_scapy.capture.tap.fault_flags import parse_fault
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath, write_executable
+from flyology_scapy.record.appending import is_appendable
+from flyology_scapy.record.tap.fault_flags import parse_fault
 
 _MAXIMUM_VARIABLE_BYTES = 130_000  # Linux refuses to exec with one over 128 KiB
 _START = f"import sys; sys.path.append(sys.argv[1]); from {wrapped.__name__} import main; main()"

@@ -4,10 +4,10 @@ import os
 import socket
 from typing import NoReturn
 
-from flyology_scapy.capture.sockets import has_lanes
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD, Sender
+from flyology_scapy.record.sockets import has_lanes
 from flyology_sim.hosts.interface import SIGKILL
 from flyology_sim.hosts.journal import Journal
 from flyology_sim.hosts.posix_clock import RealClock

@@ -8,11 +8,11 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
-from flyology_scapy.capture import procfs
 from flyology_scapy.capture.events import Exit, Killer
-from flyology_scapy.capture.launching import IGNORED_BY_PYTHON
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD, Sender
+from flyology_scapy.record import procfs
+from flyology_scapy.record.launching import IGNORED_BY_PYTHON
 from flyology_sim.hosts.journal import Fact, Journal
 from flyology_sim.hosts.posix_clock import RealClock
 from flyology_sim.hosts.posix_signals import interrupts

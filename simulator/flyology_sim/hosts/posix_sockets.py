@@ -10,8 +10,8 @@ from errno import EPIPE
 from selectors import EVENT_READ, EVENT_WRITE
 
 from flyology_scapy.capture.events import Carried, Closing, Descriptor
-from flyology_scapy.capture.sockets import carried_by
 from flyology_scapy.protocol.wire import MAXIMUM_DESCRIPTORS, Sender
+from flyology_scapy.record.sockets import carried_by
 from flyology_sim.hosts.interface import Handoff, Listener
 from flyology_sim.hosts.journal import Journal
 from flyology_sim.hosts.posix_clock import RealClock

@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -27,7 +28,7 @@ from tests.capture.stories import (
     read_capture,
     story,
 )
-from tests.support import FLYSHARK, flyshark, tool
+from tests.support import FLYSHARK, ROOT, flyshark, tool
 
 AGENT = [*PEERS, "agent", "send"]
 PRELUDE = (
@@ -88,6 +89,17 @@ def test_successive_images_make_one_capture(tmp_path, wrapper):
     assert Descriptor(1, Carried.Listener) in [item for *_, item in story(records)]
     shown = subprocess.run([tool("tshark"), "-r", folder / "out"], capture_output=True, text=True, check=True)
     assert len(shown.stdout.splitlines()) == len(records)
+
+
+def test_a_wrapper_that_the_first_release_wrote():
+    start = "import sys; sys.path.append(sys.argv[1]); "
+    start += "from flyology_scapy.capture.tap.wrapped import main; main()"
+    command = [sys.executable, "-I", "-S", "-c", start, str(ROOT), "out", "split:Hello", "--", *AGENT]
+    module = shlex.quote(str(ROOT / "flyology_scapy/capture/tap/wrapped.py"))
+    Path("old").write_text(f'#!/bin/sh\n[ -f {module} ] && exec {shlex.join(command)} "$@"\n')
+    Path("old").chmod(0o755)
+    coordinate(["./old"], "upgrade\nshutdown\n")
+    assert outline(read_capture("out")) == [WHOLE_LIFE.removesuffix(" >Closed")]
 
 
 def test_a_wrapper_under_a_long_path_with_spaces(tmp_path, monkeypatch):

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from flyology_scapy.capture.events import Carried, Close, Closing, Descriptor
-from flyology_scapy.capture.sockets import carried_by, is_hung_up
-from flyology_scapy.capture.tap.read_watch import ReadWatch
-from flyology_scapy.capture.tap.recording import Recording, report
 from flyology_scapy.protocol.faults import FaultyWire, Piece
 from flyology_scapy.protocol.stream import StreamDecoder
 from flyology_scapy.protocol.wire import MAXIMUM_DESCRIPTORS, Sender
+from flyology_scapy.record.sockets import carried_by, is_hung_up
+from flyology_scapy.record.tap.read_watch import ReadWatch
+from flyology_scapy.record.tap.recording import Recording, report
 
 READ_BYTES = 16 << 10
 _RIGHTS = (socket.SOL_SOCKET, socket.SCM_RIGHTS)

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
-from flyology_scapy.capture.appending import Appender
 from flyology_scapy.capture.events import Event, Exit, Hole, Killer, encode_event
 from flyology_scapy.capture.exported_pdu import packet_block
 from flyology_scapy.capture.records import Record
 from flyology_scapy.protocol.stream import StreamDecoder
 from flyology_scapy.protocol.wire import Sender
+from flyology_scapy.record.appending import Appender
 from flyology_scapy.text import printable
 
 Entry = tuple[int, bool, bytes]  # a record without its time and channel: sender, is_event, data

@@ -7,9 +7,9 @@ import time
 
 from flyology_scapy.capture.doubtful_reads import may_end_an_exchange, settles_a_doubt
 from flyology_scapy.capture.events import Reached, Read
-from flyology_scapy.capture.sockets import is_hung_up
-from flyology_scapy.capture.tap.recording import Recording
 from flyology_scapy.protocol.wire import Sender
+from flyology_scapy.record.sockets import is_hung_up
+from flyology_scapy.record.tap.recording import Recording
 
 _LOOKS_AFTER_S = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064)  # nothing wakes a sender for a read
 

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from flyology_scapy.capture import procfs
-from flyology_scapy.capture.socket_peers import peer_inode
 from flyology_scapy.capture.strace.model import Process, Socket
 from flyology_scapy.capture.strace.syntax import Inodes
 from flyology_scapy.capture.strace.tracker import Tracker
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.wire import CAPABILITY_FD, CONTROL_FD
+from flyology_scapy.record import procfs
+from flyology_scapy.record.socket_peers import peer_inode
 
 
 class Found(NamedTuple):

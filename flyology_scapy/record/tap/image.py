@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from flyology_scapy.capture import procfs
 from flyology_scapy.capture.events import Exit, Killer, Spawn, SpawnFailed
-from flyology_scapy.capture.launching import EXIT_CANNOT_RUN, IGNORED_BY_PYTHON, Child, Program
 from flyology_scapy.capture.records import Recorder, origin_id
-from flyology_scapy.capture.sockets import LANE_FDS, has_lanes
-from flyology_scapy.capture.tap.recording import Recording, close_all_but, report
-from flyology_scapy.capture.tap.relay import Lane
 from flyology_scapy.protocol.faults import FaultyWire, WireFault
 from flyology_scapy.protocol.frame import Authority
+from flyology_scapy.record import procfs
+from flyology_scapy.record.launching import EXIT_CANNOT_RUN, IGNORED_BY_PYTHON, Child, Program
+from flyology_scapy.record.sockets import LANE_FDS, has_lanes
+from flyology_scapy.record.tap.recording import Recording, close_all_but, report
+from flyology_scapy.record.tap.relay import Lane
 
 _STDERR = 2
 # Left alone: those that cannot be caught, and those that the tap's own doings would raise.
