@@ -117,9 +117,7 @@ def upgrades(frames: int, coordinators: int = 1) -> Iterator[Batch]:
     """The records that every input here is made from."""
     template, random = _template(), np.random.default_rng(1)
     size, steps = len(template.buffer) - SLACK, len(template)
-    origins = np.array(
-        [origin_id(Recorder.Strace, b"%d" % index) for index in range(coordinators)], np.uint64
-    )
+    origins = np.array([origin_id(Recorder.Trace, b"%d" % index) for index in range(coordinators)], np.uint64)
     total = max(frames // FRAMES_PER_UPGRADE, 1)
     per_batch = max(_UPGRADES_PER_BATCH // coordinators, 1) * coordinators
     written = 0

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks import inputs
+from benchmarks.failing_input import write_failing
 from benchmarks.strace_input import write_strace_log
 from flyology_scapy.capture.batch import batched
 from flyology_scapy.capture.records import Record
@@ -56,6 +57,7 @@ WRITERS: dict[str, Callable[[Path, int], object]] = {
     "gzip": _write_gzip,
     "interleaved": inputs.write_interleaved,
     "violations": inputs.write_violations,
+    "failing": write_failing,
     "simulated": lambda path, frames: write_capture(path, batched(_simulated(frames))),
     "tcp": inputs.write_tcp,
     "rough-tcp": partial(inputs.write_tcp, rough=True, pcapng=True),

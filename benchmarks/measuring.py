@@ -15,6 +15,7 @@ Command = Sequence[str | Path | int]
 FLYSHARK = (Path(sys.executable).with_name("flyshark"),)
 HERE = Path(__file__).parent
 ONE_UPGRADE = HERE.parent / "captures" / "real" / "upgrade_promote.pcapng"
+ONE_FAILED_UPGRADE = ONE_UPGRADE.with_name("prepare_raises.pcapng")
 
 _ROUNDS = 15
 _ENOUGH_S = 8.0  # no further round begins after this long

@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.measuring import FLYSHARK, HERE, ONE_UPGRADE, Bench, Command, python, shown
+from benchmarks.measuring import (
+    FLYSHARK,
+    HERE,
+    ONE_FAILED_UPGRADE,
+    ONE_UPGRADE,
+    Bench,
+    Command,
+    python,
+    shown,
+)
 
 FIELDS = [
     f"-eflyology.{name}" for name in ("kind", "coordinator", "upgrade", "candidate", "sequence", "length")
@@ -32,6 +41,9 @@ def _races(bench: Bench) -> Iterator[Race]:
 
     def checking(name: str, peer: str) -> tuple[float, float]:
         return timed((*FLYSHARK, "check", "-q", bench.input(name)), python(HERE / peer, bench.input(name)))
+
+    def checking_one(capture: Path) -> tuple[float, float]:
+        return timed((*FLYSHARK, "check", capture), ("tshark", "-n", "-r", capture))
 
     def exploring(*capture: Path) -> tuple[float, float]:
         ours = (*FLYSHARK, "explore", "--jobs", 1, "--runs", _DEPLOYMENTS, "-o", bench.folder / "explored")
@@ -61,16 +73,20 @@ def _races(bench: Bench) -> Iterator[Race]:
     plugin, messages = bench.text_of((*FLYSHARK, "wireshark", "path")).strip(), 2 * bench.frames
     fields = (str(bench.input("upgrades")), "-Tfields", *FIELDS)
     analysed = (*fields, "-eflyology.phase", "-eflyology.rule")
-    yield Race("`check -q`", "a dpkt loop over headers", 4, lambda: checking("upgrades", "dpkt_headers.py"))
+    yield Race("`check -q`", "a dpkt loop over headers", 7, lambda: checking("upgrades", "dpkt_headers.py"))
+    yield Race(
+        "`check -q`, 30% of upgrades failing", "a dpkt loop over headers", 3,
+        lambda: checking("failing", "dpkt_headers.py"),
+    )  # fmt: skip
     yield Race("`check -q` over TCP", "dpkt parsing down to TCP", 4, lambda: checking("tcp", "dpkt_tcp.py"))
     yield Race(
         "`dissect -T fields`", "tshark with our plugin", 8,
         lambda: timed((*FLYSHARK, "dissect", *analysed), tshark(plugin, *analysed)),
     )  # fmt: skip
+    yield Race("`check`, one upgrade", "tshark with no plugin", 1.5, lambda: checking_one(ONE_UPGRADE))
     yield Race(
-        "`check`, one upgrade", "tshark with no plugin", 1.5,
-        lambda: timed((*FLYSHARK, "check", ONE_UPGRADE), ("tshark", "-n", "-r", ONE_UPGRADE)),
-    )  # fmt: skip
+        "`check`, one failed upgrade", "tshark with no plugin", 1.5, lambda: checking_one(ONE_FAILED_UPGRADE)
+    )
     yield Race(
         "our plugin, analysis included", "an eight-field Lua dissector", 1 / 2,
         lambda: timed(tshark(plugin, *analysed), tshark(HERE / "eight_fields.lua", *fields)),
@@ -98,13 +114,10 @@ def targets(bench: Bench) -> Iterator[list[str]]:
 def growth(bench: Bench) -> Iterator[list[str]]:
     sizes = (bench.frames, 10 * bench.frames)
     yield ["Command", "Input", *(f"{size:,} frames" for size in sizes), f"Under {MOST_MEGABYTES} MB"]
-    for name in ("upgrades", "tcp"):
-        for words in (
-            ("check", "-q"),
-            ("check",),
-            ("dissect", "-Tfields", *FIELDS, "-eflyology.phase"),
-            ("dissect",),
-        ):
+    checks = [("check", "-q"), ("check",)]
+    commands = [*checks, ("dissect", "-Tfields", *FIELDS, "-eflyology.phase"), ("dissect",)]
+    for name, its_commands in {"upgrades": commands, "failing": checks, "tcp": commands}.items():
+        for words in its_commands:
             costs = [bench.once((*FLYSHARK, *words, bench.input(name, size))) for size in sizes]
             met = "yes" if max(cost.megabytes for cost in costs) < MOST_MEGABYTES else "**no**"
             yield [f"`{' '.join(words[:2])}`", name, *map(str, costs), met]

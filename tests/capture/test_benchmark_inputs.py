@@ -1,12 +1,16 @@
 """The benchmarks' inputs hold what they claim to, and take the reader through many chunks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
-from benchmarks import inputs
+from benchmarks import failing_input, inputs
+from flyology_scapy import check
+from flyology_scapy.capture.events import Reached, Read, decode_event
 from flyology_scapy.capture.source import Capture
 from flyology_scapy.protocol.frame import decode
+from flyology_scapy.protocol.policy import Phase
+from flyology_scapy.protocol.wire import Kind
 from tests.support import transcript
 
 
@@ -43,6 +47,24 @@ def test_flyology_is_found_among_other_traffic(tmp_path):
     expected = conversations(record for batch in inputs.upgrades(78) for record in batch)
     assert conversations(capture.records()) == expected
     assert 18_000 < capture.packets < 22_000
+
+
+def test_three_upgrades_in_ten_fail_and_no_rule_is_broken(tmp_path, monkeypatch):
+    monkeypatch.setattr(failing_input, "_SIMULATED_FRAMES", 9000)
+    failing_input.write_failing(tmp_path / "failing", 25_000)
+    records, report = list(Capture(tmp_path / "failing").records()), check(tmp_path / "failing")
+    assert [finding for finding in report.findings if finding.severity.name == "error"] == []
+    failed = [
+        t for t in report.transactions if {Phase.Failed, Phase.Rollback_Required} & {*t.possible_phases}
+    ]
+    assert 0.25 < len(failed) / len(report.transactions) < 0.4
+    lives = sorted(Counter(each.authority.coordinator for each in report.transactions).values())
+    assert len(lives) > 100 and lives[-1] > 200
+    texts = [r.data[48:] for r in records if not r.is_event and r.data[6] == Kind.Failure_Message]
+    assert len(set(texts)) == len(texts) > 100
+    events = [decode_event(record.data) for record in records if record.is_event]
+    assert {event.reached for event in events if isinstance(event, Read)} == set(Reached)
+    assert (times := [record.time_ns for record in records]) == sorted(times)
 
 
 def test_violations_spoil_frames(tmp_path):
