@@ -16,6 +16,7 @@ class Found(NamedTuple):
     pid: int
     parent: int = 0
     authority: Authority | None = None
+    is_traced: bool = True
 
 
 def _authority_of(pid: int) -> Authority | None:
@@ -38,16 +39,26 @@ def running_images(coordinator: int) -> list[Found]:
     return found[1:]
 
 
+def missed_images(running: list[Found]) -> list[Found]:
+    """Those started after `running` was listed and before strace attached. It follows any later ones."""
+    listed = {each.pid for each in running}
+    return [
+        each._replace(is_traced=False)
+        for each in running_images(running[0].pid)
+        if each.pid not in listed and b"\nTracerPid:\t0\n" in procfs.read(each.pid, "status")
+    ]
+
+
 def introduce(running: list[Found], tracker: Tracker, time_ns: int) -> None:
     """Call this once strace has attached. `time_ns` is no later than its first line."""
     tracker.channels.call.time_ns = time_ns
     known: dict[int, Process] = {}
     lanes: dict[int, Socket] = {}
-    for pid, parent, authority in running:
+    for pid, parent, authority, is_traced in running:
         if authority and not (parent in known and _authority_of(pid)):
             continue  # it has ended meanwhile, and the log may never say so
         threads = {pid, *procfs.numbered(f"{pid}/task")}
-        process = known[pid] = Process(pid, time_ns, True, True, known.get(parent), threads=threads)
+        process = known[pid] = Process(pid, time_ns, True, is_traced, known.get(parent), threads=threads)
         for fd in (CONTROL_FD, CAPABILITY_FD) if authority else ():
             if not (inode := procfs.socket_inode(pid, fd)):
                 continue

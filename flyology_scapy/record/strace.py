@@ -22,7 +22,7 @@ from flyology_scapy.capture.strace.syntax import CALLS
 from flyology_scapy.capture.strace.tracker import Tracker
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.record import procfs
-from flyology_scapy.record.running import Found, introduce
+from flyology_scapy.record.running import Found, introduce, missed_images
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -76,7 +76,7 @@ class Strace(RawIOBase):
         except BaseException:
             self.close()
             raise
-        introduce(running, self._tracker, began_ns)
+        introduce(running + missed_images(running), self._tracker, began_ns)
 
     def _await_attach(self) -> None:
         deadline = time.monotonic() + ATTACH_WAIT_S

@@ -134,15 +134,14 @@ def coordinator(style, *argv):
     listener = socket.create_server(("127.0.0.1", 0))
     active = None
     for upgrade, operation in enumerate(map(str.strip, sys.stdin), 1):
-        if operation == "upgrade":
+        if operation in ("upgrade", "prepare"):
             candidate = Image(argv, upgrade, style, listener)
+        if operation in ("upgrade", "promote"):
             candidate.ask(START_CANARY)
             candidate.ask(PROMOTE)
             if active:
                 active.drain()
             active = candidate
-        elif operation == "prepare":
-            candidate = Image(argv, upgrade, style, listener)
         elif operation == "abandon":
             candidate.discard()
         elif operation == "discard":

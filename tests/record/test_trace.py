@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from flyology_scapy.capture import tracing as ways_in
+from flyology_scapy.errors import FlysharkError
+from flyology_scapy.record import running
 from tests.capture.stories import (
     PEERS,
     PROMOTION,
@@ -123,6 +126,32 @@ def test_every_running_image_is_announced_at_once_and_its_close_needs_no_frame()
     assert [item.upgrade for *_, item in story(records[:2])] == [1, 2]
     assert outline(records) == ["<Running", "<Running <Signal(9,Coordinator) >Closed"]
     assert (times := [record.time_ns for record in records]) == sorted(times) and times[0]
+
+
+@pytest.mark.parametrize("is_found", [True, False])
+def test_an_image_that_starts_while_strace_attaches_has_a_channel_of_its_own(monkeypatch, is_found):
+    def list_and_then_prepare(pid):
+        listed = running.running_images(pid)
+        do(coordinator, "prepare")
+        return listed
+
+    def operate():
+        print("promote\nshutdown", file=coordinator.stdin, flush=True)
+        coordinator.stdin.close()
+
+    monkeypatch.setattr(ways_in, "running_images", list_and_then_prepare)
+    if not is_found:
+        monkeypatch.setattr("flyology_scapy.record.strace.missed_images", lambda _: [])
+    with start(*COORDINATOR) as coordinator:
+        do(coordinator, "upgrade")
+        try:
+            ways_in.trace_process(coordinator.pid, "out", lambda _: operate())
+        except FlysharkError as refusal:
+            pytest.skip(str(refusal))
+    first, second = outline(read_capture("out"))
+    assert first == "<Running >Drain <Drained <Exit(0) >Closed"
+    promotion = ">Start_Canary <Ready >Promote <Acknowledgment >Drain <Drained"
+    assert second == (f"<Running {promotion} <Exit(0) >Closed" if is_found else f"{promotion} >Closed")
 
 
 def test_images_that_outlive_their_coordinator_are_let_go():

@@ -270,9 +270,9 @@ class Traffic:
     def _ungreeted(self, process: Process) -> Image | None:
         """The image just started, if the coordinator's end of its lane was moved unseen."""
         latest = next(reversed(process.coordinator.images), None) if process.coordinator else None
-        return (
-            latest if latest and not latest.greeted and latest.killer is None and latest.processes else None
-        )
+        if not latest or latest.greeted or latest.joined_late:
+            return None
+        return latest if latest.killer is None and latest.processes else None
 
     def _discover(self, process: Process, side: Sender, opening: tuple[int, Authority]) -> Image:
         kind, authority = opening
