@@ -140,7 +140,7 @@ def upgrades(frames: int, coordinators: int = 1) -> Iterator[Batch]:
         order = np.argsort(moment)
         batch = batch.take(order[upgrade[order] > 0])
         batch.number = np.arange(written, written + len(batch)) + 1
-        batch.time_ns = _START_NS + batch.number * _STEP_NS
+        batch.time_ns = _START_NS + batch.number * _STEP_NS // coordinators
         written += len(batch)
         yield batch
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from flyology_scapy.analysis.check.checking import Checking as Checking
     from flyology_scapy.analysis.check.checking import Report as Report
     from flyology_scapy.analysis.check.checking import check as check
+    from flyology_scapy.analysis.check.gate import Verdict as Verdict
     from flyology_scapy.analysis.check.results import Finding as Finding
     from flyology_scapy.analysis.check.results import Transaction as Transaction
     from flyology_scapy.analysis.check.rules import Severity as Severity
@@ -29,6 +30,7 @@ _MODULES = {
     "analysis.check.checking": ("Checking", "Report", "check"),
     "analysis.convert": ("convert",),
     "analysis.check.results": ("Finding", "Transaction"),
+    "analysis.check.gate": ("Verdict",),
     "analysis.check.rules": ("Severity",),
     "capture.records": ("Record",),
     "capture.source": ("Capture",),

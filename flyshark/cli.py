@@ -118,7 +118,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(50_000)  # our objects are many and small, and seldom in cycles
+    gc.set_threshold(200_000, 100)  # our objects are many and small, and seldom in cycles
     if not COMMANDS[READING].keys().isdisjoint(sys.argv[1:2]):
         # NumPy would start threads that we never use. Other commands hand their environment to user programs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

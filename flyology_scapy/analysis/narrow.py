@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from flyology_scapy.analysis.check.checking import Checking, collect
+from flyology_scapy.analysis.check.checking import Checking, Report, collect
 from flyology_scapy.analysis.check.results import Transaction
 from flyology_scapy.capture.batch import Batch, Ints, Mask
 from flyology_scapy.capture.events import Running, event_record
@@ -15,12 +15,12 @@ from flyology_scapy.protocol.wire import Sender
 
 
 def upgrade_records(
-    paths: Sequence[StrPath], upgrade: int, found: Callable[[list[Transaction]], object] = lambda _: None
+    paths: Sequence[StrPath], upgrade: int, found: Callable[[Report], object] = lambda _: None
 ) -> Iterator[Record]:
     """The records of each transaction with this upgrade id. They keep their packet numbers.
 
     Where a transaction ends is known only after it, so files are read twice, and a pipe is kept in memory.
-    `found` is given the transactions before the first record.
+    `found` is given the check of those transactions, before the first record.
     """
     capture = Capture(*paths)
     is_rereadable = capture.bytes_total is not None and "-" not in paths
@@ -32,10 +32,10 @@ def upgrade_records(
             yield batch
 
     checking = Checking(capture, upgrade, iter if is_rereadable else keeping)
-    transactions = collect(checking).transactions
-    if not transactions:
+    report = collect(checking)
+    if not (transactions := report.transactions):
         checking.require_whole()
-    found(transactions)
+    found(report)
     yield from announced(_records_of(transactions, Capture(*paths) if is_rereadable else kept), transactions)
     if checking.damage:
         raise checking.damage

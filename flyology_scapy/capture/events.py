@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args
 
 from flyology_scapy.capture.records import Record
 from flyology_scapy.protocol.frame import Authority
+from flyology_scapy.protocol.policy import Operation as Operation
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause, ObservationStatus, TaskResult
 from flyology_scapy.protocol.wire import CAPABILITY_MARKER, INTEGER_CODES, Compensation, Kind, Sender
@@ -59,17 +60,6 @@ class Killer(IntEnum):
 class Reached(IntEnum):
     Last_Frame = 0  # every byte that the capture has from the agent so far
     End_Of_File = 1  # or ECONNRESET
-
-
-class Operation(IntEnum):
-    Start_Upgrade = 1
-    Begin_Canary = 2
-    Cancel = 3
-    Promote = 4
-    Start_Initial = 5
-    Rollback_To_Previous = 6
-    Shutdown = 7
-    Snapshot = 8
 
 
 class Spawn(NamedTuple):

@@ -1,21 +1,10 @@
 """A record: one frame or one event, on one channel. This module is light enough for the tap."""
 
 from binascii import crc32
-from enum import IntEnum
 from typing import NamedTuple
 
+from flyology_scapy.model.recorders import Recorder as Recorder
 from flyology_scapy.protocol.wire import Sender
-
-
-class Recorder(IntEnum):
-    """Who was watching, which decides what the absence of a record can prove."""
-
-    Unknown = 0  # frames with no channel tags, or written by hand
-    Strace = 1  # strace, as 0.1.0 read it: no Unread event means that all was read
-    Tap = 2
-    Tcp = 3
-    Model = 4  # our own coordinator, simulated or on real processes
-    Trace = 5  # strace: only a Read or an Unread event tells what was read
 
 
 class Record(NamedTuple):

@@ -2,12 +2,12 @@
 
 SILENCE_NS = 20_000_000
 
-_SECOND_NS = 1_000_000_000
+SECOND_NS = 1_000_000_000
 
 
 def has_clock(earlier_ns: int, later_ns: int) -> bool:
     """False for a capture with no times, or with whole seconds only."""
-    return bool(earlier_ns % _SECOND_NS or later_ns % _SECOND_NS)
+    return bool(earlier_ns % SECOND_NS or later_ns % SECOND_NS)
 
 
 def may_be_silence(earlier_ns: int, later_ns: int) -> bool:

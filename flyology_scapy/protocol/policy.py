@@ -40,6 +40,17 @@ class Command(IntEnum):
     Require_Rollback = 14
 
 
+class Operation(IntEnum):
+    Start_Upgrade = 1
+    Begin_Canary = 2
+    Cancel = 3
+    Promote = 4
+    Start_Initial = 5
+    Rollback_To_Previous = 6
+    Shutdown = 7
+    Snapshot = 8
+
+
 TERMINAL = frozenset({Phase.Cancelled, Phase.Completed, Phase.Failed, Phase.Rollback_Required})
 CANCELLATION_ALLOWED = frozenset({Phase.Starting, Phase.Provisioning, Phase.Prepared, Phase.Canary})
 PROMOTION_COMMITTED = frozenset(

@@ -27,6 +27,9 @@ from flyshark.views.progress import with_progress
     show_default=True,
     help="The mildest finding that gives exit status 1.",
 )
+@click.option(
+    "--allow-unfinished", is_flag=True, help="Exit with 0 if the only trouble is an upgrade still under way."
+)
 @click.option("--expect", metavar="FILE", help="Exit with 1 only if outcomes or rule ids differ from FILE's.")
 @click.option("--update", is_flag=True, help="With --expect, write FILE from this result.")
 @upgrade_option
@@ -36,6 +39,7 @@ def command(
     details: bool,
     quiet: bool,
     fail_on: str,
+    allow_unfinished: bool,
     expect: str | None,
     update: bool,
     upgrade: int | None,
@@ -46,6 +50,9 @@ def command(
     by time.
 
     \b
+    Exit status: 0 for OK; 1 for FAILED, MAY HAVE FAILED, VIOLATION or UNFINISHED; 2 with nothing to judge.
+
+    \b
     Examples:
       flyshark check upgrade.pcapng
       flyshark check --json --upgrade 7 trace.*
@@ -54,18 +61,17 @@ def command(
     if update and not expect:
         raise click.UsageError("--update needs --expect FILE")
     checking = Checking(Capture(*files), upgrade, with_progress)
-    report = collect(checking) if expect else None
-    results = [Settled(report.transactions, [], report.findings)] if report else checking
+    results: Iterable[Settled] = list(checking) if expect else checking
     if as_json:
         from flyshark.views import check_json
 
         check_json.write(results, checking.totals, checking.names, details, sys.stdout)
     else:
-        _print_text(results, checking, is_brief=quiet or report is not None)
-    checking.require_whole()
-    if report and expect:
-        return _compare(report, expect, update, to_stderr=as_json or quiet)
-    return int(checking.totals.fails(Severity[fail_on]))
+        _print_text(results, checking, is_brief=quiet or expect is not None)
+    checking.require_judged()
+    if expect:
+        return _compare(collect(checking, results), expect, update, to_stderr=as_json or quiet)
+    return int(checking.totals.fails(Severity[fail_on], allow_unfinished))
 
 
 def _print_text(results: Iterable[Settled], checking: Checking, is_brief: bool) -> None:

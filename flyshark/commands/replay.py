@@ -141,11 +141,6 @@ def _modelled(
         _save_scenario(result, scenario)
     for lines in () if quiet else (view.steps(result), [""], view.summary(result)):
         _print(lines, "-" in (output, scenario))
-    if result.divergence and result.divergence.is_doubtful:
-        where = view.place(result.divergence.packet, result.names)
-        raise result.damage or FlysharkError(
-            f"{result.names[0]}: {where}: cannot replay further: the recorder missed too much"
-        )
     _print(view.verdict(result), "-" in (output, scenario))
     if result.damage:
         raise result.damage
@@ -173,7 +168,7 @@ def _save_scenario(result: Replay, path: str) -> None:
 def _at_agent(
     files: tuple[str, ...], agent: list[str], upgrade: int | None, quiet: bool, **options: Any
 ) -> int:
-    from flyology_sim.replay.at_agent import replay_at_agent
+    from flyology_sim.replay.live.at_agent import replay_at_agent
 
     with counting("Replaying") as progress:
         result = replay_at_agent(
@@ -190,7 +185,7 @@ def _as_agent(
     from flyology_scapy.record.launching import Program
     from flyology_scapy.record.tap.image import run_tap
     from flyology_sim.hosts.posix_image import PosixImageHost
-    from flyology_sim.replay.as_agent import act_as, end_as, recorded_image, write_stand_in
+    from flyology_sim.replay.live.as_agent import act_as, end_as, recorded_image, write_stand_in
 
     if "-" in (*files, output):
         raise FlysharkError("-: an image's stdin and stdout are not ours; name a file")

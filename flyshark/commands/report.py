@@ -23,7 +23,7 @@ def command(files: tuple[str, ...], output: str, upgrade: int | None) -> int:
       flyshark report upgrade.pcapng -o incident.html
     """
     survey = write_report(*files, output=output, upgrade=upgrade, reading=with_progress)
-    verdict = check_text.verdict(survey.headline, survey.totals, survey.names)
+    verdict = check_text.verdict(survey.totals, survey.names)
     click.echo("\n".join(verdict), err=output == "-")
     if output != "-":
         click.echo(f"wrote {printable(output)}", err=True)

@@ -7,7 +7,8 @@ from shutil import copyfileobj
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TextIO
 
-from flyology_scapy.analysis.check.checking import Settled, Totals
+from flyology_scapy.analysis.check.checking import Settled
+from flyology_scapy.analysis.check.gate import Totals, verdict_on
 from flyology_scapy.analysis.check.results import Finding, Transaction
 from flyology_scapy.capture.events import Task
 from flyology_scapy.protocol.policy import Phase
@@ -26,7 +27,7 @@ def write(
         for settled in results:
             _append(transactions, [_transaction(each, details) for each in settled.transactions()])
             _append(findings, [_finding(each, names) for each in settled.findings])
-        out.write(f'{{"packets": {totals.packets}, "frames": {totals.frames}')
+        out.write("{" + _members(packets=totals.packets, frames=totals.frames, verdict=totals.verdict))
         for key, spool in (("transactions", transactions), ("findings", findings)):
             out.write(f',\n "{key}": [')
             spool.seek(0)
@@ -88,6 +89,8 @@ def _details(each: Transaction) -> str:
         cause=each.cause or None,
         during=each.during.name,
         packet=each.decided.packet,
+        verdict=verdict_on(each),
+        possible_compensations=[compensation.name for compensation in each.possible_compensations],
         rollback=each.is_rollback,
         blamed_tasks=[wire_text(task.name) for _, task in each.blamed_tasks],
         timings=[{"phase": phase.name, "seconds": seconds} for phase, seconds in each.timings],

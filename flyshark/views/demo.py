@@ -9,11 +9,9 @@ from tempfile import TemporaryDirectory
 
 from click import style
 
-from flyology_scapy.analysis.check.checking import Checking, check
-from flyology_scapy.analysis.check.digest import Digest
+from flyology_scapy.analysis.check.checking import check
 from flyology_scapy.analysis.check.results import ImageTask
 from flyology_scapy.capture.batch import batched
-from flyology_scapy.capture.source import Capture
 from flyology_scapy.capture.writer import write_capture
 from flyology_scapy.files import StrPath, make_folder, replacing
 from flyology_scapy.protocol.task_results import ExitCause
@@ -74,8 +72,8 @@ def _step(title: str, lines: Iterable[str], *commands: str) -> Iterator[str]:
 
 
 def _checked(path: Path) -> Iterator[str]:
-    checking = Checking(Capture(path))
-    return check_text.verdict(Digest(checking, 1).headline, checking.totals, checking.names)
+    report = check(path)
+    return check_text.verdict(report.totals, report.names)
 
 
 def _replayed(path: Path) -> Iterator[str]:

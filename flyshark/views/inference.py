@@ -43,12 +43,12 @@ def _sightings(pieces: list[Dissected], cut_out: list[Transaction]) -> Iterator[
         for row, record in enumerate(piece.batch):
             places[record.channel, record.number].append(place_of(piece, row))
     records = announced(chain.from_iterable(piece.batch for piece in pieces), cut_out)
-    for coordinator in replay_records(records).coordinators:
-        if coordinator.divergence:
-            continue
-        latest = None
-        for _, (time_ns, _, _, item, number, channel) in coordinator.moments():
-            if waiting := places.get((channel, number)):
-                latest = waiting.popleft()
-            elif latest and isinstance(item, Task) and item.inferred:
-                yield Sighting(latest._replace(time_ns=max(time_ns, latest.time_ns)), channel, item)
+    result = replay_records(records, cut_out)
+    diverged = {each.packet.track.coordinator for each in result.divergences}
+    sound = {track.channel for track in result.reconstruction.tracks if track.coordinator not in diverged}
+    latest = None
+    for time_ns, _, _, item, number, channel in result.moments():
+        if waiting := places.get((channel, number)):
+            latest = waiting.popleft()
+        elif latest and isinstance(item, Task) and item.inferred and channel in sound:
+            yield Sighting(latest._replace(time_ns=max(time_ns, latest.time_ns)), channel, item)

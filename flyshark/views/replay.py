@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
 
+from flyology_scapy.analysis.check.rules import LOSS_OR_VIOLATION
 from flyology_scapy.capture.events import Call, Event, Return
 from flyology_scapy.protocol.frame import decode
 from flyology_scapy.protocol.task_results import ExitCause
@@ -13,16 +15,17 @@ from flyology_scapy.protocol.wire import HEADER_LENGTH, Sender, Status
 from flyology_scapy.text import counted, printable, shown
 from flyology_sim.hosts.journal import Fired
 from flyology_sim.replay import Replay
-from flyology_sim.replay.findings import Cause, Divergence, Moment
-from flyology_sim.replay.live import Difference, Row
-from flyology_sim.replay.tracks import Packet
+from flyology_sim.replay.live.comparison import ComparedStep, Difference
+from flyology_sim.replay.modelled.timeline import Moment, Remark
+from flyology_sim.replay.tracks import TrackPacket
 from flyshark.views.timeline import COLOURS, NS_PER_MS, describe
 
 if TYPE_CHECKING:
-    from flyology_sim.replay.at_agent import Played
+    from flyology_sim.replay.live.at_agent import Played
 
 LISTED_OUTCOMES = 100
 _STDERR_LINES = 10
+_COLOURS = COLOURS | {"hazard": "red"}
 
 
 def steps(replay: Replay) -> Iterator[str]:
@@ -37,13 +40,13 @@ def steps(replay: Replay) -> Iterator[str]:
             line = printable(
                 f"{time:>10}  {moment.packet or '':>6}  {moment.image or '':>5}  {label:<7} {text}"
             )
-            yield click.style(line, fg=COLOURS[label]) if label in COLOURS else line
+            yield click.style(line, fg=_COLOURS[label]) if label in _COLOURS else line
 
 
 def _step(moment: Moment) -> tuple[str, str]:
     item = moment.item
-    if isinstance(item, Cause):
-        return "cause", f"{item.value} (inferred)"
+    if isinstance(item, Remark):
+        return "hazard" if item.is_hazard else "cause", f"{item.text} (inferred)"
     label, text = describe(moment.sender, item)
     if moment.packet or label in ("phase", "task"):
         return label, text
@@ -51,10 +54,12 @@ def _step(moment: Moment) -> tuple[str, str]:
 
 
 def summary(replay: Replay) -> Iterator[str]:
-    outcomes = [outcome for outcome in replay.outcomes() if not outcome.began_earlier]
+    outcomes = replay.outcomes()
     yield "Transactions (coordinator/upgrade/candidate)"
-    for authority, phases, image, _ in outcomes[:LISTED_OUTCOMES]:
-        yield f"  {authority}  image {image}  {' or '.join(phase.name for phase in phases)}"
+    images = {(track.channel, track.authority): track.number for track in replay.reconstruction.tracks}
+    for each in outcomes[:LISTED_OUTCOMES]:
+        phases = " or ".join(phase.name for phase in each.possible_phases)
+        yield f"  {each.authority}  image {images.get((each.channel, each.authority), '?')}  {phases}"
     if len(outcomes) > LISTED_OUTCOMES:
         yield f"  and {len(outcomes) - LISTED_OUTCOMES:,} more"
     tasks = [task.last for task in replay.tasks()]
@@ -67,32 +72,32 @@ def summary(replay: Replay) -> Iterator[str]:
 
 
 def verdict(replay: Replay) -> Iterator[str]:
+    doubts = (finding for finding in replay.report.findings if finding.rule is LOSS_OR_VIOLATION)
+    for (_, _, file, number), _, _, message in islice(doubts, LISTED_OUTCOMES):
+        yield printable(f"{_numbered(number, file, replay.names)}: {message}")
     if replay.divergence is None:
-        packets = sum(bool(p.number) for each in replay.coordinators for p in each.life.packets)
-        yield click.style(
-            f"OK: no divergence; the model accounts for all {counted(packets, 'packet')}", fg="green"
-        )
+        packets = counted(replay.packet_count, "packet")
+        yield click.style(f"OK: no divergence; the model accounts for all {packets}", fg="green")
         return
-    packet, side, expected, _ = replay.divergence
+    packet, finding, expected = replay.divergence
     yield click.style(printable(f"DIVERGED at {place(packet, replay.names)}"), fg="red", bold=True)
-    found, wanted = _pair(packet.sender, packet.item, expected, side)
+    found, wanted = _pair(packet.sender, packet.item, expected)
     yield printable(f"  capture: {found}")
-    yield printable(f"  model:   {_in_model(replay.divergence, wanted)}")
+    if expected is not None:
+        yield printable(f"  model:   {wanted}")
+    yield printable(f"  {finding.rule.id}: {finding.message}")
 
 
-def _in_model(divergence: Divergence, wanted: str) -> str:
-    if divergence.expected is None:
-        return f"the {divergence.side.name.lower()} does nothing of the kind at this point"
-    image = divergence.expected_image
-    return wanted if image in (0, divergence.packet.track.number) else f"{wanted}, on image {image}"
-
-
-def place(packet: Packet, names: Sequence[str]) -> str:
+def place(packet: TrackPacket, names: Sequence[str]) -> str:
     """An assumed packet has no number, so the next recorded one stands for it."""
     track = packet.track
-    number = next((each.number for each in track.packets if each.at >= packet.at and each.number), 0)
-    where = f"packet {number}" + (f" of {names[packet.file]}" if len(names) > 1 else "")
+    number = next((each.number for each in track.packets if each.order >= packet.order and each.number), 0)
+    where = _numbered(number, packet.file, names)
     return f"{where}, image {track.number} ({track.authority})" if track.number and track.authority else where
+
+
+def _numbered(number: int, file: int, names: Sequence[str]) -> str:
+    return f"packet {number}" + (f" of {names[file]}" if len(names) > 1 else "")
 
 
 def _text(sender: Sender, item: bytes | Event | None) -> str:
@@ -102,11 +107,9 @@ def _text(sender: Sender, item: bytes | Event | None) -> str:
     return text if label == "frame" else f"{label} {text}"
 
 
-def _pair(
-    sender: Sender, one: bytes | Event | None, other: bytes | Event | None, other_sender: Sender
-) -> tuple[str, str]:
+def _pair(sender: Sender, one: bytes | Event | None, other: bytes | Event | None) -> tuple[str, str]:
     """Two texts that differ if the items do."""
-    texts = _text(sender, one), _text(other_sender, other)
+    texts = _text(sender, one), _text(sender, other)
     if texts[0] != texts[1] or not isinstance(one, bytes) or not isinstance(other, bytes) or one == other:
         return texts
     frames = decode(one)[1], decode(other)[1]
@@ -122,7 +125,7 @@ def side_by_side(difference: Difference, names: Sequence[str]) -> Iterator[str]:
     yield click.style(printable(f"DIVERGED at {place(difference.packet, names)}"), fg="red", bold=True)
     *agreed, last = difference.rows
     cells = [(_text(row.sender, row.recorded), _text(row.sender, row.live)) for row in agreed]
-    cells.append(_pair(last.sender, last.recorded, last.live, last.sender))
+    cells.append(_pair(last.sender, last.recorded, last.live))
     cells = [(printable(recorded), printable(live)) for recorded, live in cells]
     width = max(len("recorded"), *(len(recorded) for recorded, _ in cells))
     yield f"  packet  {'recorded':<{width}}    live"
@@ -143,6 +146,6 @@ def played(result: "Played") -> Iterator[str]:
         yield click.style(f"OK: no divergence; {counts} as recorded", fg="green")
 
 
-def _race(row: Row) -> str:
+def _race(row: ComparedStep) -> str:
     side, item = ("recorded", row.recorded) if row.live is None else ("live", row.live)
     return printable(f"a legal race: only the {side} agent sent {_text(row.sender, item)[2:]}")

@@ -4,13 +4,14 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from flyology_scapy.analysis.check.checking import Totals
+from flyology_scapy.analysis.check.gate import Totals, Verdict
 from flyology_scapy.analysis.check.results import Finding, ImageTask, Place, Transaction
 from flyology_scapy.analysis.check.rules import Severity
-from flyology_scapy.analysis.check.verdict import duration
 from flyology_scapy.capture.events import Task
+from flyology_scapy.model.sight import ABILITIES
 from flyology_scapy.protocol.task_results import ExitCause
-from flyology_scapy.text import counted, printable, shown
+from flyology_scapy.protocol.wire import Compensation
+from flyology_scapy.text import counted, duration, printable, shown
 
 
 def where(place: Place, names: Sequence[str]) -> str:
@@ -21,25 +22,37 @@ def outcome(transaction: Transaction) -> str:
     return " or ".join(phase.name for phase in transaction.possible_phases)
 
 
+def compensation(transaction: Transaction) -> str:
+    possible = transaction.possible_compensations
+    return (
+        "any compensation"
+        if len(possible) == len(Compensation)
+        else " or ".join(each.name for each in possible)
+    )
+
+
 def title(transaction: Transaction) -> str:
     return f"upgrade {transaction.authority.upgrade}" + (" (a rollback)" if transaction.is_rollback else "")
 
 
-def headline(
-    first: Transaction | Finding | None, totals: Totals, names: Sequence[str]
-) -> tuple[str, str, list[str]]:
+def headline(totals: Totals, names: Sequence[str]) -> tuple[str, str, list[str]]:
     """The verdict in a word, what it is about, and its causes."""
+    first, word = totals.headline, totals.verdict
+    if word is None:
+        return "NO VERDICT", "no upgrade begins or ends in this capture", []
     if first is None:
         warnings = totals.severities[Severity.warning]
         remark = f", with {counted(warnings, 'warning')}" if warnings else ""
-        return "OK", f"nothing failed in {counted(totals.transactions, 'transaction')}{remark}", []
+        unseen = filter(None, (ABILITIES[recorder].unseen_failures for recorder in sorted(totals.recorders)))
+        return word, f"nothing failed in {counted(totals.transactions, 'transaction')}{remark}", list(unseen)
     if isinstance(first, Finding):
-        word = "VIOLATION" if first.severity is Severity.error else "FAILED"
         return word, f"{first.rule.id}, at {where(first.place, names)}", [first.message]
+    if word is Verdict.Unfinished:
+        return word, f"{title(first)} has no outcome yet, at {where(first.end, names)}", causes(first)
     subject = (
         f"{title(first)} ended {outcome(first)} in {first.during.name}, at {where(first.decided, names)}"
     )
-    return "FAILED" if first.phase else "MAY HAVE FAILED", subject, causes(first)
+    return word, subject, causes(first)
 
 
 def causes(transaction: Transaction) -> list[str]:
@@ -76,9 +89,8 @@ def totals_line(totals: Totals) -> str:
     outcomes = ", ".join(
         f"{count:,} {'uncertain' if phase is None else phase.name}" for phase, count in phases
     )
-    findings = ", ".join(
-        counted(totals.severities[severity], severity.name) for severity in reversed(Severity)
-    )
+    severities = totals.severities
+    findings = ", ".join(counted(severities[severity], severity.name) for severity in reversed(Severity))
     transactions = counted(totals.transactions, "transaction") + (f" ({outcomes})" if outcomes else "")
     return (
         f"{counted(totals.packets, 'packet')}, {counted(totals.frames, 'frame')}, {transactions}; {findings}"

@@ -6,7 +6,7 @@ from flyology_sim.fuzz.fuzzing import Fuzzed, fuzz, reproduce
 from flyology_sim.images import DescriptorFault, HookFault, Image, KillFault, TaskFault
 from flyology_sim.real_run import RealRun, run_scenario
 from flyology_sim.replay import Replay, replay, scenario_of
-from flyology_sim.replay.at_agent import replay_at_agent
+from flyology_sim.replay.live.at_agent import replay_at_agent
 from flyology_sim.scenarios.expectations import unmet_expectations
 from flyology_sim.scenarios.files import bundled_names, load_scenario, save_scenario
 from flyology_sim.scenarios.model import Expect, Load, Scenario, Step

@@ -28,14 +28,20 @@ CASES = {
     "sequence.repeat": f"spawn 1; {GREET}; Capability_Ready seq=1; {REFUSED}",
     "order.unexpected": f"spawn 1; {GREET}; Ready; {REFUSED}",
     "proof.mismatch": f"spawn 1; {PREPARE}; Start; Ready poke=87:0; {WITHDRAWN}; exit 0",
-    "handoff.unexpected": f"spawn 1; {GREET}; listener; Capability_Ready; Adopted; Prepared",
+    "handoff.unexpected": f"spawn 1; {GREET}; listener; Capability_Ready; Adopted; Prepared; {DRAIN}",
     "handoff.invalid": (
         f"{HANDOFF}; listener carried=Not_Listening; Failure 'socket is not listening'; {REFUSED}"
     ),
-    "handoff.missing": f"{HANDOFF}; Adopted; listener; Prepared",
+    "handoff.missing": f"{HANDOFF}; Adopted; listener; Prepared; {DRAIN}",
     "exit.status": f"{SERVING}; Drain; Drained; exit 3; close",
-    "order.second_candidate": f"spawn 1; {PREPARE}; spawn 2; {PREPARE}; on 1; Cancel; Ack; exit 0; close",
-    "order.previous_not_drained": f"{SERVING}; spawn 2; {PROMOTE}; spawn 3; {PREPARE}",
+    "order.second_candidate": (
+        f"spawn 1; {PREPARE}; spawn 2; {PREPARE}; on 1; Cancel; Ack; exit 0; close; on 2; {DRAIN}",
+        *("capture.hole", "capture.late_start", "upgrade.uncertain"),
+    ),
+    "order.previous_not_drained": (
+        f"{UPGRADED}; spawn 3; {PROMOTE}; spawn 4; {PREPARE}; Cancel; Ack; exit 0; close"
+    ),
+    "order.uncertain": f"{UPGRADED}; on 2; wait 1; Drain lost=1; Drained; exit 0; close",
     "upgrade.failed": f"spawn 1; {GREET}; Failure 'no such \x1b[31mschema <b>'; {REFUSED}",
     "upgrade.rollback_required": (
         f"{SERVING}; spawn 2; {CANARY}; Promote; Failure 'hook failed'; exit 1; close"
@@ -45,6 +51,7 @@ CASES = {
     ),
     "upgrade.uncertain": f"spawn 1; {GREET}; wait 0.3; {REFUSED}",
     "active.died": f"{SERVING}; wait 1; crash; close",
+    "active.uncertain": f"{SERVING}; wait 1; kill Unknown",
     "coordinator.died": f"{SERVING}; wait 1; close Process_Ended; exit 1",
     "order.late_reply": (
         f"spawn 1; {CANARY}; Promote; wait 0.3; Drain; Ack; {REFUSED}",
@@ -55,14 +62,14 @@ CASES = {
     "drain.skipped": f"{SERVING}; wait 1; {REFUSED}",
     "hazard.poisoned_slot": (
         f"{SERVING}; spawn 2; {PREPARE}; Start; crash; close; spawn 3; kill",
-        *["upgrade.failed"] * 2,
+        *("upgrade.failed", "upgrade.failed", "hazard.poisoned_slot"),
     ),
     "hazard.rollback_starved": (
         f"{UPGRADED}; on 2; Drain; wait 1; {REFUSED}; spawn 3; Hello; {REFUSED}",
         *("drain.failed", "upgrade.rollback_required"),
     ),
     "hazard.promoted_killed": (
-        f"{SERVING}; spawn 2; {PROMOTE}; on 1; Drain; crash; wait 0.2; close; on 2; {REFUSED}",
+        f"{SERVING}; spawn 2; {PROMOTE}; on 1; Drain; Failure no; exit 1; wait 0.2; close; on 2; {REFUSED}",
         "upgrade.rollback_required",
     ),
     "hazard.uncompensated_canary": f"spawn 1; {CANARY}; {DRAIN}",
@@ -74,6 +81,7 @@ CASES = {
     "capture.late_start": f"spawn 1; {PROMOTE}; {DRAIN}",
     "capture.unreadable_event": f"{SERVING}; garbled_event; {DRAIN}",
     "capture.unfinished": f"spawn 1; {GREET}",
+    "capture.partial": f"{SERVING}; {DRAIN}",
     "capture.missing_upgrade": f"{SERVING}; spawn 4; {PROMOTE}; on 1; {DRAIN}",
 }
 
@@ -81,5 +89,10 @@ CASES = {
 def case(rule):
     """The records, and every rule that they break."""
     text, *others = (CASES[rule],) if isinstance(CASES[rule], str) else CASES[rule]
-    records = story(text, Recorder.Tap if rule == "capture.missing_upgrade" else Recorder.Strace)
-    return records[8 if rule == "capture.late_start" else 0 :], [rule, *others]
+    records = story(
+        text,
+        Recorder.Tap
+        if rule in ("capture.missing_upgrade", "active.uncertain", "order.uncertain")
+        else Recorder.Strace,
+    )
+    return records[{"capture.late_start": 8, "capture.partial": 1}.get(rule, 0) :], [rule, *others]

@@ -70,7 +70,13 @@ def test_a_gap_that_no_lost_frame_explains_is_an_error():
             frame = decode(record.data)[1]
             skipping = record._replace(data=encode(frame._replace(sequence=frame.sequence + 1)))
             found = errors([*records[:index], skipping, *records[index + 1 :]])
-            assert [(f.rule.id, f.place.packet) for f in found] == [("sequence.gap", index + 1)]
+            if frame.kind is Kind.Drain_Message and not found:  # an earlier Drain_Message may be lost
+                assert (
+                    "order.uncertain"
+                    in summary(check_records([*records[:index], skipping, *records[index + 1 :]]))[1]
+                )
+            else:
+                assert [(f.rule.id, f.place.packet) for f in found] == [("sequence.gap", index + 1)]
 
 
 @pytest.mark.parametrize("kind", [Kind.Acknowledgment, Kind.Provision])

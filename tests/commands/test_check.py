@@ -4,10 +4,13 @@ import subprocess
 
 import pytest
 
+from flyology_scapy.analysis.check import checker
 from flyology_scapy.analysis.check.checking import check
 from flyology_scapy.analysis.check.rules import RULES
 from flyology_scapy.capture.batch import batched
+from flyology_scapy.capture.records import Recorder
 from flyology_scapy.capture.writer import write_capture
+from flyology_scapy.errors import FlysharkError
 from flyology_sim.scenarios.files import bundled_names
 from flyshark.cli import run
 from tests.analysis.story import GREET, Story, story, summary
@@ -54,7 +57,7 @@ def test_json_has_the_documented_keys(cli):
     result = json.loads(out)
     assert (status, list(result), result["frames"]) == (
         1,
-        ["packets", "frames", "transactions", "findings"],
+        ["packets", "frames", "verdict", "transactions", "findings"],
         17,
     )
     assert result["transactions"][1] == {
@@ -177,11 +180,38 @@ def test_a_cut_file_gets_its_verdict_so_far_and_exit_2(cli, tmp_path):
 def test_no_traffic_says_why_and_still_prints_json(cli, tmp_path):
     other = public_captures() / "tcpdump/dns_tcp.pcap"
     status, out, err = cli("check", "--json", other)
-    assert (status, json.loads(out)) == (2, {"packets": 11, "frames": 0, "transactions": [], "findings": []})
+    assert (status, json.loads(out)) == (
+        2,
+        {"packets": 11, "frames": 0, "verdict": None, "transactions": [], "findings": []},
+    )
     assert "tcpdump cannot see" in err
     (tmp_path / "earlier").write_text("kept")
     assert cli("convert", other, "-w", tmp_path / "earlier")[0] == 2
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize("command", ["check", "report"])
+def test_with_nothing_to_judge_there_is_no_verdict(cli, tmp_path, command):
+    write_capture(path := tmp_path / "idle.pcapng", batched(story("running 1", Recorder.Trace)))
+    status, out, err = cli(command, path, *["-o", tmp_path / "page.html"] * (command == "report"))
+    assert (status, "OK" in out) == (2, False)
+    assert "nothing to judge" in err
+    with pytest.raises(FlysharkError, match="nothing to judge"):
+        check(path)
+
+
+def test_too_many_coordinators_at_once_are_refused_by_name(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(checker, "MAXIMUM_BUSY_COORDINATORS", 10)
+
+    def status_with(count, told):
+        stories = [Story(coordinator=n, name=b"%d" % n).tell(told) for n in range(1, count + 1)]
+        records = [record for step in zip(*stories, strict=True) for record in step]
+        write_capture(path := tmp_path / f"{count}.pcapng", batched(records))
+        status, _, err = cli("check", "--allow-unfinished", path)
+        return status, "over the limit of 10 coordinators" in err
+
+    assert status_with(10, f"spawn 1; {GREET}") == (0, False)
+    assert status_with(11, f"spawn 1; {GREET}") == (2, True)
 
 
 def test_an_output_never_replaces_an_input(cli, tmp_path):

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from flyology_scapy.analysis.check.candidate_verdict import CandidateJudge
+from flyology_scapy.analysis.check.judgement import Judgement
 from flyology_scapy.protocol.policy import TRANSITIONS, Phase
 from flyology_scapy.protocol.wire import Compensation, Kind
 from flyology_sim.explore import examine, explore
@@ -115,7 +115,7 @@ PLANTED = {
     ),
     "losses-are-reported": (Coordinator, "_reconcile", after(Coordinator._reconcile, forget_failure)),
     "healthy-upgrade-succeeds": (Slot, "wait_and_release", after(Slot.wait_and_release, poison_the_slot)),
-    "checker-agrees": (CandidateJudge, "_cancelled", CandidateJudge._death),
+    "checker-agrees": (Judgement, "phases", property(lambda _: (Phase.Completed,))),
     "model-runs": (Coordinator, "_follow_recovery", None),
 }
 

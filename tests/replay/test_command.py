@@ -16,8 +16,8 @@ from flyology_scapy.capture.source import Capture
 from flyology_scapy.capture.writer import write_capture
 from flyology_scapy.protocol.frame import Authority, decode
 from flyology_scapy.protocol.wire import Kind
-from flyology_sim.replay.at_agent import replay_at_agent
-from tests.support import CAPTURES, FLYSHARK, flyshark, strace_logs
+from flyology_sim.replay.live.at_agent import replay_at_agent
+from tests.support import CAPTURES, FLYSHARK, RECORDINGS, flyshark, strace_logs
 
 AGENT = [*FLYSHARK, "agent"]
 
@@ -53,7 +53,32 @@ def test_a_divergence_names_its_packet():
         "DIVERGED at packet 3, image 1 (17/1/1)",
         "  capture: < Acknowledgment #1, as 17/2/1",
         "  model:   < Acknowledgment #1, as 17/1/1",
+        "  authority.mismatch: the agent sent Acknowledgment as 17/2/1 on the channel of 17/1/1",
     ]
+
+
+@pytest.mark.parametrize(
+    "name", ["replay-sigsegv.strace.gz", "replay-attach-reinit.pcapng", "replay-exit-after-drain.strace.gz"]
+)
+def test_whatever_a_real_agent_or_operator_does_is_no_divergence(name, tmp_path):
+    done = flyshark("replay", RECORDINGS / "faults" / name, "--scenario", tmp_path / "s.toml")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_lost_record_is_no_divergence_and_gets_both_readings(tmp_path):
+    records = list(Capture(real("upgrade_promote")).records())
+    write_capture(source := tmp_path / "in.pcapng", batched(records[:24] + records[25:]))
+    done = flyshark("replay", source)
+    assert done.returncode == 0 and "> Promote_Message #5 (assumed)" in done.stdout
+    assert "packet 25: either the agent sent Acknowledgment" in done.stdout
+    assert "or the capture lacks a command to image 2" in done.stdout
+
+
+def test_a_scenario_says_when_it_cannot_reproduce_an_outcome(tmp_path):
+    """The slot was poisoned before this upgrade."""
+    capture = real("candidate_crashes_mid_operation")
+    done = flyshark("replay", "-q", capture, "--upgrade", 3, "--scenario", tmp_path / "s.toml")
+    assert done.returncode == 0 and "not reproduced: step" in done.stderr
 
 
 def test_one_upgrade_keeps_its_packet_numbers():
@@ -167,7 +192,9 @@ def test_a_stand_in_fails_a_live_coordinators_upgrade_as_recorded(tmp_path):
         ' { do = "start_upgrade" }, { do = "shutdown" }]'
     )
     assert "slow preparation failed" in flyshark("run", scenario, "--", image).stdout
-    assert phases(tmp_path / "live.pcapng") == [("5/1/1", "Completed"), ("5/2/2", "Failed")]
+    first, second = flyology_scapy.check(tmp_path / "live.pcapng").transactions
+    assert (str(first.authority), first.phase.name) == ("5/1/1", "Completed")
+    assert second.has_failed and second.failure == "slow preparation failed"
 
 
 def test_a_stand_in_tells_where_the_coordinator_differs(tmp_path):

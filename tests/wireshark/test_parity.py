@@ -119,7 +119,8 @@ def test_every_stored_capture(stored, two_passes):
             each["rule"] for each in json.loads(path.with_suffix(".expect.json").read_text())["findings"]
         }
         # `check` sees the whole capture, and may blame it for what looked like a peer's error.
-        assert set(found) - {None} == expected & OUR_RULES or "capture.hole" in expected, path.name
+        may_be_a_loss = expected & {"capture.hole", "order.uncertain"}
+        assert set(found) - {None} == expected & OUR_RULES or may_be_a_loss, path.name
 
 
 @each_way

@@ -595,8 +595,9 @@ return {
       follows = true,
     },
     {
-      id = "exit.status", severity = 3,
-      summary = "The image finished its work, then exited with a code other than 0.", follows = true,
+      id = "exit.status", severity = 2,
+      summary = "The image finished its work, then exited with a code other than 0, which counts as a failure.",
+      follows = true,
     },
     {
       id = "order.late_reply", severity = 1,

@@ -1,44 +1,49 @@
-"""Judge each shape of episode once. Whatever is new, or gives a finding, goes to the scalar checker."""
+"""Judge each shape of episode once. An episode of a new shape, or with no shape, goes to the checker."""
 
+from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from flyology_scapy.analysis.check.checker import MAXIMUM_BUSY_COORDINATORS, Checker, Key
-from flyology_scapy.analysis.check.episodes import Episodes
-from flyology_scapy.analysis.check.image import Image
-from flyology_scapy.analysis.check.repeats import Model, Repeats
-from flyology_scapy.analysis.check.resting import CHANNEL_SIZE, NAME, Rest, Shape
+from flyology_scapy.analysis.check.checker import MAXIMUM_BUSY_COORDINATORS, Checker
+from flyology_scapy.analysis.check.episode import Episode, Outlook, first_outlook
+from flyology_scapy.analysis.check.followed import Followed, Key, Sighting, sighting_of
+from flyology_scapy.analysis.check.judgement import Judgement
+from flyology_scapy.analysis.check.observations import Sign
+from flyology_scapy.analysis.check.repeats import Instance, Pattern, Repeats, rebuilt
+from flyology_scapy.analysis.check.seen_image import CHANNEL_SIZE, NAME
+from flyology_scapy.analysis.check.shapes import Episodes
+from flyology_scapy.analysis.check.tracker import follow
 from flyology_scapy.capture.batch import Batch, Ints, spans
-from flyology_scapy.capture.events import decode_event
-from flyology_scapy.capture.records import Record
-from flyology_scapy.protocol.conversation import DONE
-from flyology_scapy.protocol.wire import PROVISION
 
 ROUND_ROWS = 16_384  # fewer would not pay for the array calls
+QUIET_ROWS = 512  # a coordinator with no image left, and no record among this many, is not waited for
 SMALL_INPUT_ROWS = 400
 MAXIMUM_HELD_ROWS = 200_000
-MAXIMUM_EPISODE_ROWS = 512
 MAXIMUM_SHAPES = 10_000
 MAXIMUM_TEXTS = 20_000
 
 
 class _Known(NamedTuple):
-    """What an episode of one shape does to a coordinator of one shape."""
+    """What an episode of one shape does to a coordinator of one outlook."""
 
-    number: int  # of its model
-    shape_after: int
-    # Where each is taken from: (nothing, this episode, the active image, the retained, the retired).
-    active_from: int
-    retained_from: int
-    retired_from: int
-    restarts: bool
-    other_size: int  # how much of the active image's name its records show
+    outlook_after: int
+    keep: Callable[
+        [tuple[bytes, ...]], Any
+    ]  # picks the identities to keep, from its own and the earlier ones
+    other: int  # which of those its other records are of
+    other_size: int  # how much of that one's name they show
+    at_once: Pattern | None  # if it is judged at once, and no earlier episode was waiting
+    judgements: tuple[Judgement, ...]
+    patterns: dict[int, Pattern]  # by the id of each judgement that it has got later
+    outlook: Outlook
+    is_over: bool  # it leaves no image
 
 
 class BulkChecker:
-    """Feed batches, then `finish`. Repeated transactions appear in `repeats`, others in the checker."""
+    """Feed batches, then `finish`. Repeated episodes appear in `repeats`, others in the checker's results."""
 
     def __init__(self, checker: Checker) -> None:
         self.checker = checker
@@ -63,10 +68,11 @@ class BulkChecker:
         self.checker.finish()
 
     def _forget_shapes(self) -> None:
-        self._known: dict[tuple[int, int, bytes], _Known | None] = {}
-        self._models: list[Model] = []
-        self._shapes: list[Shape] = []
-        self._shape_numbers: dict[Shape, int] = {}
+        self._known: dict[tuple[object, ...], _Known | None] = {}
+        self._patterns: list[Pattern] = []
+        self._outlooks: list[Outlook] = []
+        self._outlook_numbers: dict[Outlook, int] = {}
+        self._may_roll_back: list[bool] = []
         self._texts: dict[bytes, int] = {}
 
     def _round(self, is_final: bool) -> None:
@@ -74,22 +80,18 @@ class BulkChecker:
             self._forget_shapes()
         first_fresh, self._rows_seen = self._rows_seen, self._rows_seen + self._fresh_rows
         orders = np.concatenate([self._held_orders, np.arange(first_fresh, self._rows_seen)])
-        self._episodes = episodes = Episodes(
-            Batch.concatenate(self._waiting), orders, self.checker.routes, self._texts
-        )
-        self._records: list[Record] | None = None
-        self._scalar_episodes = 0
-        self._hits: list[tuple[int, int, bytes]] = []
-        # An unfinished last episode waits for the next round, as long as it is still growing.
+        batch = Batch.concatenate(self._waiting)
+        self._episodes = episodes = Episodes(batch, orders, self.checker.key_of, self._texts, is_final)
+        # A last episode waits for the next round, as long as it is still growing.
         is_crowded = (
             len(orders) >= 2 * MAXIMUM_HELD_ROWS or len(episodes.keys) > 2 * MAXIMUM_BUSY_COORDINATORS
         )
-        may_hold = not (is_final or is_crowded)
-        is_growing = (
-            episodes.orders[np.take(episodes.bounds, episodes.group_ends) - 1] >= first_fresh
-        ) & may_hold
+        last_orders = episodes.orders[np.take(episodes.bounds, episodes.group_ends) - 1]
+        may_hold = (last_orders >= first_fresh) & (not (is_final or is_crowded))
+        is_quiet = last_orders < self._rows_seen - QUIET_ROWS
+        starts = [0, *episodes.group_ends]
         groups = zip(
-            episodes.keys, [0, *episodes.group_ends], episodes.group_ends, is_growing.tolist(), strict=False
+            episodes.keys, starts, episodes.group_ends, may_hold.tolist(), is_quiet.tolist(), strict=False
         )
         held = np.array([group[2] - 1 for group in groups if self._walk(*group)], np.int64)
 
@@ -98,162 +100,133 @@ class BulkChecker:
         rows = rows[np.argsort(episodes.orders[rows])]
         self._waiting = [episodes.batch.take(rows).compact()] if len(rows) else []
         self._held_orders, self._fresh_rows = episodes.orders[rows], 0
-        self._collect_repeats()
+        self.repeats += (pattern.take(episodes) for pattern in self._patterns if pattern.instances)
 
-    def _collect_repeats(self) -> None:
-        by_model: dict[int, tuple[list[int], list[bytes]]] = {
-            n: ([], []) for n in {hit[0] for hit in self._hits}
-        }
-        for number, index, active in self._hits:
-            indices, actives = by_model[number]
-            indices.append(index)
-            actives.append(active)
-        self.repeats += (Repeats(self._models[n], self._episodes, *lists) for n, lists in by_model.items())
-
-    def _walk(self, key: Key, index: int, end: int, may_hold: bool) -> bool:
+    def _walk(self, key: Key, index: int, end: int, may_hold: bool, is_quiet: bool) -> bool:
         """Go through one coordinator's episodes. True if its last one is held back."""
         episodes = self._episodes
+        may_hold = may_hold and episodes.shapes[end - 1] is not None
         while index < end:
-            is_clean = episodes.shapes[index] is not None
-            rest = self._rest_before(key, index) if is_clean else None
-            situation = None
-            if rest is not None:
-                index, rest, situation = self._skip_known(index, end, rest)
-                self.checker.put_to_rest(key, rest)
+            if followed := self._opened(key, index):
+                index = self._skip_known(followed, index, end, may_hold, is_quiet)
                 if index == end:
-                    break
-            is_short = episodes.bounds[index + 1] - episodes.bounds[index] <= MAXIMUM_EPISODE_ROWS
-            if index == end - 1 and may_hold and is_short and episodes.shapes[index] is not None:
+                    return False
+            if may_hold and index == end - 1:
                 return True
-            if rest is not None and situation and is_short and situation not in self._known:
-                self._known[situation] = self._learn(key, index, index == end - 1, rest)
-            else:
-                self._feed(episodes.bounds[index], episodes.bounds[index + 1])
+            self.checker.feed_all(*episodes.records(index))
             index += 1
+        if is_quiet and episodes.endings[end - 1] is not Sign.End:
+            self.checker.pause_all(key)
         return False
 
-    def _rest_before(self, key: Key, index: int) -> Rest | None:
+    def _opened(self, key: Key, index: int) -> Followed | None:
+        """The coordinator, just before this episode's first record, if the episode has a shape."""
         checker, episodes = self.checker, self._episodes
-        upgrade = episodes.upgrades[index]
-        if checker.awake(key) is None and (rest := checker.rest_of(key)) and rest.shape.is_ready:
-            channel = episodes.channels[index]
-            if (
-                upgrade > rest.latest_upgrade
-                and channel not in checker.routes
-                and channel not in checker.nameless
-            ):
-                return rest
-        if not self._begins(index):
+        if episodes.shapes[index] is None or not checker.is_alone(key):
             return None
-        checker.settle_before(key, upgrade)
-        return checker.rest_of(key)
+        channel, upgrade = episodes.channels[index], episodes.upgrades[index]
+        if channel in checker.nameless or (channel in checker.routes and not self._begins(index)):
+            return None
+        followed = checker.open(key, upgrade, lambda: self._start(index))
+        return followed if checker.is_alone(key) and not followed.skipped else None
+
+    def _start(self, index: int) -> Sighting:
+        return sighting_of(*next(zip(*self._episodes.records(index), strict=True)))
 
     def _begins(self, index: int) -> bool:
-        first = self._episodes.bounds[index]
-        (record,) = self._rows(first, first + 1)
-        return (
-            self.checker.begun_by(record, decode_event(record.data) if record.is_event else None) is not None
-        )
+        record, event, _ = self._start(index)
+        return self.checker.begun_by(record, event) is not None
 
-    def _skip_known(
-        self, start: int, end: int, rest: Rest
-    ) -> tuple[int, Rest, tuple[int, int, bytes] | None]:
-        """Pass over episodes already judged. Gives the first other one, the state before it, and its key."""
-        episodes, known, note = self._episodes, self._known, self._hits.append
-        shapes, identities, upgrades = episodes.shapes, episodes.identities, episodes.upgrades
-        other_names, next_hellos = episodes.other_names, episodes.next_hello_channels
-        shape, (_, active, retained, retired, latest) = self._number_of(rest.shape), rest
-        channels, routes, nameless = episodes.channels, self.checker.routes, self.checker.nameless
-        situation, handed_on = None, rest.channel
-        for index in range(start, end):
-            tokens, own, upgrade = shapes[index], identities[index], upgrades[index]
-            is_taken = (channel := channels[index]) in nameless or (
-                channel in routes and channel != handed_on
-            )
-            if tokens is None or is_taken or active.startswith((own[:CHANNEL_SIZE], next_hellos[index])):
-                situation = None
+    def _skip_known(self, followed: Followed, start: int, end: int, may_hold: bool, is_quiet: bool) -> int:
+        """Pass over episodes that need no checker, and give the first that does, or that is held back."""
+        episodes, known, may_roll_back = self._episodes, self._known, self._may_roll_back
+        shapes, own_identities, other_names = episodes.shapes, episodes.identities, episodes.other_names
+        channels, next_hellos = episodes.channels, episodes.next_hello_channels
+        routes, nameless = self.checker.routes, self.checker.nameless
+        outlook, identities = self._number_of(followed.outlook), followed.identities
+        held = end - 1 if may_hold else end
+        pending: list[tuple[_Known, Instance]] = []
+        for index in range(start, end - (may_hold and not is_quiet)):
+            shape, images, channel = shapes[index], (own_identities[index], *identities), channels[index]
+            is_taken = channel in nameless or (channel in routes and routes[channel] is not followed)
+            if shape is None or is_taken or ((hello := next_hellos[index]) and hello in b"".join(images)):
                 break
-            entry = (upgrade - latest == 1) + 2 * (latest > 0)
-            if not active and retained:  # only then can it be a rollback
-                entry += 4 + 4 * own.endswith(retained[-PROVISION.size :])
-            situation = (shape, entry, tokens)
-            step = known.get(situation)
-            if step is None or not active.startswith(other_names[index][: step.other_size]):
+            situation: tuple[object, ...] = (outlook, shape)
+            if may_roll_back[outlook]:
+                situation += tuple([images[0].endswith(each[NAME.size :]) for each in identities])
+            if (step := known.get(situation)) is None and situation not in known:
+                step = known[situation] = self._learn(self._outlooks[outlook], (index, identities))
+            if step is None or not images[step.other].startswith(other_names[index][: step.other_size]):
                 break
-            note((step.number, index, active))
-            _, shape, active_from, retained_from, retired_from, restarts, _ = step
-            sources = (None, own, active, retained, retired)
-            active, retained, retired = (
-                sources[active_from] or b"",
-                sources[retained_from],
-                sources[retired_from],
-            )
-            latest = 0 if restarts else upgrade
+            if index == held and not step.is_over:
+                break
+            if step.at_once:
+                step.at_once.instances.append((index, identities))
+            else:
+                pending.append((step, (index, identities)))
+                self._settle(followed, pending, step.judgements)
+            outlook, identities = step.outlook_after, step.keep(images)
         else:
-            index = end
-        provisions = (provision and provision[-PROVISION.size :] for provision in (retained, retired))
-        return index, Rest(self._shapes[shape], active, next(provisions), next(provisions), latest), situation
+            index = end - (may_hold and not is_quiet)
+        if index > start:
+            if pending:
+                followed.pending += tuple(rebuilt(episodes, step.outlook, each) for step, each in pending)
+            followed.is_opened, followed.latest_upgrade = index < end, episodes.upgrades[min(index, end - 1)]
+            self.checker.rest(followed, self._outlooks[outlook], identities)
+        return index
 
-    def _learn(self, key: Key, index: int, is_last: bool, before: Rest) -> _Known | None:
-        """Have the checker judge an episode, and keep its answer if every such episode must get the same."""
-        checker, episodes, results = self.checker, self._episodes, self.checker.results
-        first, end = episodes.bounds[index : index + 2]
-        transactions, findings = len(results.transactions), len(results.findings)
-        self._feed(first, first + 1)
-        lineage = checker.awake(key)
-        attempt = lineage and lineage.attempt
-        self._feed(first + 1, end)
-        if not attempt or not (is_last or self._begins(index + 1)):
-            return None
-        if not is_last:
-            checker.settle_before(key, episodes.upgrades[index + 1])
-        after = checker.rest_of(key)
-        if after is None or len(results.findings) > findings or len(results.transactions) != transactions + 1:
-            return None
-        image, previous, transaction = attempt.image, attempt.previous, results.transactions[-1]
-        other = episodes.other_names[index]
+    def _settle(
+        self, followed: Followed, pending: list[tuple[_Known, Instance]], judgements: tuple[Judgement, ...]
+    ) -> None:
+        for judgement in judgements:
+            if followed.pending:
+                self.checker.report(followed.key, followed.pending[0], judgement)
+                followed.pending = followed.pending[1:]
+                continue
+            step, instance = pending.pop(0)
+            if id(judgement) not in step.patterns:
+                episode = rebuilt(self._episodes, step.outlook, instance)
+                step.patterns[id(judgement)] = self._pattern(episode, judgement, instance)
+            step.patterns[id(judgement)].instances.append(instance)
+
+    def _learn(self, outlook: Outlook, instance: Instance) -> _Known | None:
+        """What the checker would do with this episode, if it must do the same with every one like it."""
+        episodes, index = self._episodes, instance[0]
+        other, ending = episodes.other_names[index], episodes.endings[index]
         other_size = NAME.size if any(other[CHANNEL_SIZE:]) else CHANNEL_SIZE if any(other) else 0
-        rows = {order: row for row, order in enumerate(episodes.orders[first:end].tolist())}
-        is_general = (
-            transaction.start == image.first
-            and not transaction.troubled
-            and before.active.startswith(other[:other_size])
-            and not any(map(_was_cut_short, filter(None, (image, previous))))
-            and not (previous and previous.generation == image.generation)
-            and transaction.decided.order in rows
-        )
-        if not is_general:
+        episode = rebuilt(episodes, outlook, instance)
+        routed = [
+            each for each in episode.by_channel.values() if each.identity.startswith(other[:other_size])
+        ]
+        if not routed or len(episode.by_channel) <= sum(map(bool, outlook.shapes)):
             return None
-        # By identity, since equal provisions would hide which one was taken.
-        held = (None, image.provision, previous and previous.provision, *before[2:4])
-        sources = {id(provision): source for source, provision in reversed(list(enumerate(held)))}
-        self._models.append(Model(transaction, rows))
-        return _Known(
-            len(self._models) - 1,
-            self._number_of(after.shape),
-            (b"", episodes.identities[index], before.active).index(after.active),
-            sources[id(after.retained_provision)],
-            sources[id(after.retired_provision)],
-            after.latest_upgrade == 0,
-            other_size,
+        restarts = ending is Sign.End and episodes.restarts[index]
+        if (ending is Sign.Pause and not episode.may_pause()) or (restarts and episode.live_images()):
+            return None
+        if ending is Sign.Next:
+            episode.pass_time(episodes.start(index + 1))
+        progress = follow(outlook.belief, episode.evidence(ending))
+        after = first_outlook(episodes.upgrades[index + 1]) if restarts else episode.handed_on(progress)[0]
+        kept = progress.passage.kept
+        keep = (
+            itemgetter(*kept)
+            if len(kept) > 1
+            else itemgetter(slice(kept[0], kept[0] + 1) if kept else slice(0))
         )
+        is_at_once = len(progress.judgements) == 1 and not (outlook.belief.pending or progress.belief.pending)
+        at_once = self._pattern(episode, progress.judgements[0], instance) if is_at_once else None
+        other_number = routed[0].number if other_size else 0
+        return _Known(
+            self._number_of(after), keep, other_number, other_size, at_once, progress.judgements, {}, outlook,
+            not progress.passage.held,
+        )  # fmt: skip
 
-    def _number_of(self, shape: Shape) -> int:
-        if (number := self._shape_numbers.setdefault(shape, len(self._shapes))) == len(self._shapes):
-            self._shapes.append(shape)
+    def _pattern(self, episode: Episode, judgement: Judgement, instance: Instance) -> Pattern:
+        self._patterns.append(pattern := Pattern(episode, judgement, self._episodes.orders_of(instance[0])))
+        return pattern
+
+    def _number_of(self, outlook: Outlook) -> int:
+        if (number := self._outlook_numbers.setdefault(outlook, len(self._outlooks))) == len(self._outlooks):
+            self._outlooks.append(outlook)
+            self._may_roll_back.append(outlook.may_roll_back)
         return number
-
-    def _feed(self, first: int, end: int) -> None:
-        self.checker.feed_all(self._rows(first, end), self._episodes.orders[first:end].tolist())
-
-    def _rows(self, first: int, end: int) -> list[Record]:
-        batch = self._episodes.batch
-        self._scalar_episodes += 1
-        if self._records is None and self._scalar_episodes * 40 > len(batch):  # now cheaper to make them all
-            self._records = list(batch)
-        return list(batch.take(slice(first, end))) if self._records is None else self._records[first:end]
-
-
-def _was_cut_short(image: Image) -> bool:
-    """The verdicts on such an image are the only ones that read the clock, which a shape leaves out."""
-    return image.gone is not None and (image.was_killed or image.state not in DONE)

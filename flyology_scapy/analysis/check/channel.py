@@ -10,6 +10,8 @@ from flyology_scapy.analysis.check import rules
 from flyology_scapy.analysis.check.rules import Rule, Severity
 from flyology_scapy.capture.events import Carried, Descriptor, Event, Exit, Hole, Running, Spawn, authority_of
 from flyology_scapy.capture.records import Recorder
+from flyology_scapy.model.sight import ABILITIES
+from flyology_scapy.model.steps import Deed
 from flyology_scapy.protocol.conversation import (
     DONE,
     START,
@@ -40,9 +42,9 @@ SERVING = Position(State.Active, Phase.Draining_Previous)
 # Where an image that was found running may be.
 ANYWHERE = (SERVING, START, *sorted(positions_after(START) - {SERVING}))
 PEER_NAMES = ("the coordinator", "the agent")
-FROM_STRACE = frozenset({Recorder.Strace, Recorder.Trace})
-SEES_EVERY_SEND = FROM_STRACE | {Recorder.Model}
-SEES_PROCESSES = FROM_STRACE | {Recorder.Tap, Recorder.Model}
+SEES_PROCESSES = frozenset(
+    recorder for recorder, abilities in ABILITIES.items() if Deed.Handoff in abilities.sees
+)
 
 _SENDERS = {kind: sender_of(kind) for kind in Kind}
 
@@ -63,7 +65,6 @@ class Channel:
         "proof",
         "recorder",
         "reported",
-        "resumed",
         "tainted",
     )
 
@@ -74,7 +75,6 @@ class Channel:
         self.expected: list[int | None] = [1, 1]  # by sender; None once frames may have been missed
         self.proof: bytes | None = None
         self.listener_due = False
-        self.resumed = False  # the last frame was placed by its sequence number, not by the table
         self.tainted = False
         self.reported: tuple[Rule, ...] = ()
 
@@ -95,7 +95,6 @@ class Channel:
     def frame(self, sender: Sender, data: bytes) -> tuple[Frame | None, Breach | None]:
         """The frame, if it decodes, and the first rule that it breaks."""
         status, frame = decode(data)
-        self.resumed = False
         if status:
             self.expected[sender] = None
             message = f"{PEER_NAMES[sender]} sent {counted(len(data), 'byte')} that decode as {status.name}"
@@ -164,7 +163,7 @@ class Channel:
             # A coordinator's command shows where it believes it is, even when it is wrong.
             points = _ahead_of(before, resume_points().get((kind, frame.sequence), ()))
             if points and (row is None or START in before or set(points).isdisjoint(self.positions)):
-                self.positions, self.resumed = points, True
+                self.positions = points
                 if in_doubt:
                     return None
         if row is None:

@@ -1,251 +1,278 @@
-"""The checker: give each record to its image, and each image to its coordinator. It alone makes findings."""
+"""Give each record to its coordinator's episode, and each finished episode to the tracker."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from flyology_scapy.analysis.check.image import Image
-from flyology_scapy.analysis.check.lineage import Lineage, Results
-from flyology_scapy.analysis.check.resting import Rest, freeze, thaw
-from flyology_scapy.analysis.check.results import Finding, Place
+from flyology_scapy.analysis.check.episode import Episode, Outlook, first_outlook
+from flyology_scapy.analysis.check.explanations import explain, explain_nameless
+from flyology_scapy.analysis.check.followed import UNKNOWN, Followed, Key, Sighting, sighting_of
+from flyology_scapy.analysis.check.judgement import Judgement
+from flyology_scapy.analysis.check.observations import Sign
+from flyology_scapy.analysis.check.results import Result
+from flyology_scapy.analysis.check.tracker import Belief, follow
+from flyology_scapy.analysis.check.twins import Twins
 from flyology_scapy.capture.events import (
     Call,
     Event,
-    Hole,
     Return,
-    Running,
     Spawn,
     SpawnFailed,
     authority_of,
-    decode_common_event,
 )
 from flyology_scapy.capture.records import ORIGIN_SHIFT, Record
-from flyology_scapy.protocol.conversation import State
+from flyology_scapy.errors import FlysharkError
+from flyology_scapy.model.beginnings import LONG_PAST, anywhere, as_previous_image
 from flyology_scapy.protocol.frame import Authority, decode
 from flyology_scapy.protocol.wire import KIND_OFFSET, Kind, Sender
 
-# Past these, the one heard from longest ago is judged as if the capture had ended for it.
-MAXIMUM_BUSY_COORDINATORS = 20_000
-MAXIMUM_IDLE_COORDINATORS = 100_000
-MAXIMUM_LOOSE_CHANNELS = 2_000
+MAXIMUM_BUSY_COORDINATORS = 20_000  # past this the capture is refused
+MAXIMUM_IDLE_COORDINATORS = 100_000  # past this the oldest are forgotten, as if the capture began later
+MAXIMUM_TWINS = 8
+MAXIMUM_NAMELESS_CHANNELS = 2_000
+_MAXIMUM_IMAGES = 8  # of one episode. A coordinator holds two
 
-Key = tuple[int, int]  # a coordinator: its process's origin, and its id
+Closed = Callable[[Followed, Episode, Sign], object]
 
 _HELLO = bytes([Kind.Hello])
-_OPERATORS, _SPAWNS = (Call, Return), (Spawn, SpawnFailed)
 
 
 class Checker:
     """Feed records in order, then `finish`. Results appear in `results` as they are settled."""
 
-    def __init__(self) -> None:
-        self.results = Results()
-        self.routes: dict[int, Key] = {}
-        self.idle: dict[Key, Rest] = {}
-        self._busy: dict[Key, Lineage] = {}
-        self._images: dict[int, tuple[Image, Lineage]] = {}
-        # Channels that have not shown an authority yet, and candidates that a later upgrade overlapped.
-        self.nameless: dict[int, Image] = {}
-        self._overlapped: dict[int, Lineage] = {}
+    def __init__(self, closed: Closed | None = None) -> None:
+        """`closed` is told of each episode as it goes to the tracker."""
+        self.results: list[Result] = []
+        self.routes: dict[int, Followed] = {}
+        self.nameless: dict[int, list[Sighting]] = {}  # channels that have not shown an authority yet
+        self._coordinators: dict[Key, list[Followed]] = {}  # several where they share an id
+        self._busy: dict[Followed, None] = {}
+        self._twins = Twins(self.routes, partial(self._take, is_held=True))
+        self.key_of = self._twins.key_of
+        self._closed = closed
 
     def feed_all(self, records: Iterable[Record], orders: Iterable[int]) -> None:
-        for record, order in zip(records, orders, strict=False):
-            self.feed(record, order)
-
-    def feed(self, record: Record, order: int) -> None:
-        time_ns, channel, sender, is_event, data, number, file = record
-        place = tuple.__new__(Place, (order, time_ns, file, number))
-        event = decode_common_event(data) if is_event else None
-        if event and isinstance(event, _OPERATORS):
-            self._operator(place, channel, event)
-            return
-        if authority := self.begun_by(record, event):
-            self._begin(place, channel, authority)
-        known = self._images.get(channel) or self._known(channel)
-        if known is None:
-            self._unplaced(place, record, event)
-            return
-        image, lineage = known
-        if is_event:
-            image.event(place, sender, event)
-        else:
-            image.frame(place, sender, data)
-        if lineage.attempt:
-            lineage.attempt.end = place
-            if image.state is State.Drained:
-                self._settle_if_shut_down(lineage)
+        for sighting in map(sighting_of, records, orders):
+            if not (self._twins.waiting and self._twins.holds(sighting)):
+                self._take(sighting)
 
     def finish(self) -> None:
-        for lineage in (*self._overlapped.values(), *self._busy.values()):
-            self._end(lineage)
-        for image in self.nameless.values():
-            self._report_nameless(image)
+        self._twins.release_all()
+        for followed in list(self._busy):
+            self.end(followed)
+        self.results += map(explain_nameless, self.nameless.values())
+
+    def _take(self, sighting: Sighting, is_held: bool = False) -> None:
+        record, event, place = sighting
+        if isinstance(event, Call | Return):
+            twins = self._coordinators.get((record.channel >> ORIGIN_SHIFT, event.coordinator), ())
+            followed = twins[-1] if twins and twins[-1].episode else None
+        elif authority := self.begun_by(record, event):
+            if not (is_held or self.is_alone(key := _key(record, authority))):
+                self._twins.hold_start(key, sighting)
+                return
+            followed = self._begin(sighting, authority)
+        else:
+            followed = self.routes.get(record.channel) or self._meet(sighting)
+        if followed:
+            (followed.episode or self._wake(followed)).add(record, event, place)
+            followed.file = record.file
 
     def begun_by(self, record: Record, event: Event | None) -> Authority | None:
         """The transaction that this record begins, if it begins one."""
         if record.is_event:
-            return authority_of(event) if isinstance(event, _SPAWNS) else None
+            return authority_of(event) if isinstance(event, Spawn | SpawnFailed) else None
         if not record.data.startswith(_HELLO, KIND_OFFSET):
             return None
         status, hello = decode(record.data)
         if status or hello.sequence != 1 or record.sender is not Sender.Coordinator:
             return None
-        if known := self._known(record.channel):
-            image = known[0]
-            is_reused = image.is_over and (Kind.Hello in image.sent or not image.spawned)
-            if not is_reused and (image.spawned or image.channel.authority == hello.authority):
+        if followed := self.routes.get(record.channel):
+            image = self._wake(followed).by_channel[record.channel]
+            is_reused = image.is_over and (
+                image.channel.expected[Sender.Coordinator] != 1 or not image.is_watched
+            )
+            if not is_reused and (image.is_watched or image.channel.authority == hello.authority):
                 return None
-        return None if record.channel in self.nameless else hello.authority
+        return hello.authority
 
-    def settle_before(self, key: Key, upgrade: int) -> Lineage:
-        """Close the books as this upgrade begins. Ids only rise, so a lower one means a restart."""
-        lineage = self._lineage(key)
-        if upgrade <= lineage.latest_upgrade:
-            self._end(lineage)
-            self._busy[key] = lineage = Lineage(self.results)
-            return lineage
-        if attempt := lineage.attempt:
-            attempt.image.assume_promotion_was_missed()
-            if _may_be_running(attempt.image):
-                self._set_aside(lineage)
-        before = lineage.images
-        lineage.settle(continued=True)
-        self._forget(before, lineage)
-        return lineage
+    def is_alone(self, key: Key) -> bool:
+        return len(self._coordinators.get(key, ())) <= 1
 
-    def awake(self, key: Key) -> Lineage | None:
-        return self._busy.get(key)
-
-    def rest_of(self, key: Key) -> Rest | None:
-        """Put a coordinator to rest, if it is between transactions and still owns its channel."""
-        lineage = self._busy.get(key)
-        rest = freeze(lineage) if lineage else self.idle.get(key, Rest())
-        if rest is None or (rest.channel is not None and self.routes.get(rest.channel) != key):
-            return None
-        if lineage:
-            for image in lineage.images:
-                self._unroute(image)
-            del self._busy[key]
-            self.put_to_rest(key, rest)
-        return rest
-
-    def put_to_rest(self, key: Key, rest: Rest) -> None:
-        self._drop_rest(key)
-        self.idle[key] = rest
-        if (channel := rest.channel) is not None:
-            self.routes[channel] = key
-        if len(self.idle) > MAXIMUM_IDLE_COORDINATORS:
-            for oldest in list(self.idle)[: len(self.idle) // 8]:
-                self._drop_rest(oldest)
-
-    def _drop_rest(self, key: Key) -> Rest | None:
-        rest = self.idle.pop(key, None)
-        if rest and (channel := rest.channel) is not None and self.routes.get(channel) == key:
-            del self.routes[channel]
-        return rest
-
-    def _lineage(self, key: Key) -> Lineage:
-        """The coordinator, awake, and now the one heard from last."""
-        lineage = self._busy.pop(key, None)
-        if lineage is None:
-            if len(self._busy) >= MAXIMUM_BUSY_COORDINATORS:
-                self._make_room()
-            rest = self.idle.get(key, Rest())
-            still_routed = self.routes.get(rest.channel or 0) == key
-            self._drop_rest(key)
-            lineage = thaw(rest, self.results)
-            if lineage.active and still_routed:
-                self._route(lineage.active, key, lineage)
-        self._busy[key] = lineage
-        return lineage
-
-    def _make_room(self) -> None:
-        for oldest in list(self._busy)[: len(self._busy) // 8]:
-            if self.rest_of(oldest) is None:
-                self._end(self._busy.pop(oldest))
-
-    def _known(self, channel: int) -> tuple[Image, Lineage] | None:
-        if channel not in self._images and channel in self.routes:
-            self._lineage(self.routes[channel])
-        return self._images.get(channel)
-
-    def _begin(self, place: Place, channel: int, authority: Authority) -> None:
-        key = (channel >> ORIGIN_SHIFT, authority.coordinator)
-        lineage = self.settle_before(key, authority.upgrade)
-        image = Image(channel, place)
-        lineage.begin(authority, image)
-        self._route(image, key, lineage)
-
-    def _operator(self, place: Place, channel: int, event: Call | Return) -> None:
-        lineage = self._busy.get((channel >> ORIGIN_SHIFT, event.coordinator))
-        if lineage and isinstance(event, Return):
-            lineage.returned(place, event)
-
-    def _unplaced(self, place: Place, record: Record, event: Event | None) -> None:
-        """A record on a channel whose beginning is not in the capture, or whose image is long gone."""
-        image = self.nameless.pop(record.channel, None)
-        if image is None:
-            if event is not None and not isinstance(event, Hole | Running):
-                return
-            image = Image(record.channel, place)
-        if record.is_event:
-            image.event(place, record.sender, event)
+    def open(self, key: Key, upgrade: int, start: Callable[[], Sighting]) -> Followed:
+        """The coordinator that begins this upgrade, with its last episode closed."""
+        if not (twins := self._coordinators.get(key)):
+            return _opened(self._new(key), upgrade, first_outlook(upgrade))
+        if twins[-1].is_opened:
+            return twins[-1]
+        followed = self._twins.owner(twins, upgrade, start()) if len(twins) > 1 else None
+        continues = followed is not None
+        if followed is None:
+            earlier = [each for each in twins if each.latest_upgrade < upgrade]
+            followed = max(earlier[::-1], key=lambda each: each.latest_upgrade, default=None)
+            continues = followed is not None and followed.latest_upgrade + 1 == upgrade
+        if followed and continues and not followed.is_only_announced:
+            self._wake(followed).pass_time(start().place)
+            self._close(followed, Sign.Next)
         else:
-            image.frame(place, record.sender, record.data)
-        # Only its next record tells a running candidate from the serving image.
-        if (authority := image.channel.authority) is None or isinstance(event, Running):
-            self.nameless[record.channel] = image
-            if len(self.nameless) > MAXIMUM_LOOSE_CHANNELS:
-                self._report_nameless(self.nameless.pop(next(iter(self.nameless))))
-            return
-        key = (record.channel >> ORIGIN_SHIFT, authority.coordinator)
-        lineage = self._lineage(key)
-        if authority.upgrade > lineage.latest_upgrade > 0 and not image.is_retiring:
-            lineage = self.settle_before(key, authority.upgrade)
-        before = lineage.images
-        lineage.join(authority, image)
-        self._route(image, key, lineage)
-        self._forget(before, lineage)
+            followed = self._restart(key, followed, upgrade)
+            followed.outlook = followed.outlook._replace(belief=first_outlook(upgrade).belief)
+        twins.remove(followed)
+        twins.append(followed)
+        return _opened(followed, upgrade, followed.outlook)
 
-    def _set_aside(self, lineage: Lineage) -> None:
-        """Its candidate ended unseen, or will prove that two upgrades overlap: judge it later, alone."""
-        alone = lineage.split_off()
-        image = alone.images[0]
-        if self._images.get(image.id, (None,))[0] is image:
-            self._images[image.id] = image, alone
-        self._overlapped[image.first.order] = alone
-        if len(self._overlapped) > MAXIMUM_LOOSE_CHANNELS:
-            self._end(self._overlapped.pop(next(iter(self._overlapped))))
+    def _new(self, key: Key) -> Followed:
+        self._forget_idle()
+        self._coordinators.setdefault(key, []).append(followed := Followed(key))
+        return followed
 
-    def _settle_if_shut_down(self, lineage: Lineage) -> None:
-        before = lineage.images
-        lineage.settle_if_shut_down()
-        if not lineage.attempt:
-            self._forget(before, lineage)
+    def _restart(self, key: Key, followed: Followed | None, upgrade: int) -> Followed:
+        """Follow a coordinator afresh: it is new, or its ids skipped ahead, or they went back."""
+        twins = self._coordinators.get(key, [])
+        skipped, kept = range(0), (UNKNOWN, tuple[bytes, ...]())
+        if followed:
+            # With its images all gone, a coordinator may have been initialized again, with any ids.
+            may_be_new = not followed.live_images() and followed.current().sight.sees_every_start
+            if not (followed.began_late or may_be_new):
+                skipped = range(followed.latest_upgrade + 1, upgrade)
+            kept = self._close_before_gap(followed)
+        elif followed := next((each for each in twins if not each.live_images()), None):
+            self.end(followed)
+        else:
+            followed = self._new(key)
+            if len(twins) > MAXIMUM_TWINS:
+                self.end(twins.pop(0))
+        followed.skipped = skipped
+        self.rest(followed, *kept)
+        return followed
 
-    def _end(self, lineage: Lineage) -> None:
-        before = lineage.images
-        lineage.finish()
-        self._forget(before, lineage)
+    def _close_before_gap(self, followed: Followed) -> tuple[Outlook, tuple[bytes, ...]]:
+        """All that outlasts the gap is the active image."""
+        active = followed.live_images()[:1]
+        if not followed.is_only_announced:
+            self._wake(followed)
+            self._close(followed, Sign.Gap)
+            states = followed.outlook.belief.states
+            numbers = {state.slots[state.active].image for state in states if state.active is not None}
+            active = [image for image in followed.live_images() if image.number in numbers][:1]
+        outlook = UNKNOWN._replace(shapes=tuple(image.shape for image in active), met_late=(1,) * len(active))
+        return outlook, tuple(image.identity for image in active)
 
-    def _report_nameless(self, image: Image) -> None:
-        self.results.findings += (
-            Finding(p, breach.rule, None, breach.message) for p, breach in image.breaches
-        )
+    def _begin(self, sighting: Sighting, authority: Authority) -> Followed:
+        record, _, place = sighting
+        followed = self.open(_key(record, authority), authority.upgrade, lambda: sighting)
+        episode = self._wake(followed)
+        episode.skipped, followed.skipped, followed.is_opened = followed.skipped, range(0), False
+        episode.begin(record.channel, place, has_spawn=record.is_event)
+        self.routes[record.channel] = followed
+        for earlier in () if record.is_event else self.nameless.pop(record.channel, ()):
+            episode.add(*earlier)
+        return followed
 
-    def _route(self, image: Image, key: Key, lineage: Lineage) -> None:
-        self._images[image.id], self.routes[image.id] = (image, lineage), key
+    def _meet(self, sighting: Sighting) -> Followed | None:
+        """A record on a channel whose beginning is not in the capture, or whose image is long gone."""
+        record, authority = sighting.record, sighting.authority
+        twins = self._coordinators.get(key := _key(record, authority), []) if authority else []
+        followed = twins[-1] if twins else None
+        if authority is None or (followed and len(followed.current().images) > _MAXIMUM_IMAGES):
+            if len(kept := self.nameless.setdefault(record.channel, [])) < _MAXIMUM_IMAGES:
+                kept.append(sighting)
+            if len(self.nameless) > MAXIMUM_NAMELESS_CHANNELS:
+                self.results.append(explain_nameless(self.nameless.pop(next(iter(self.nameless)))))
+            return None
+        is_next = followed and not followed.began_late and authority.upgrade == followed.latest_upgrade + 1
+        if is_next and not record.is_event and record.channel not in self.nameless:
+            followed = self._begin(sighting, authority)
+            followed.current().miss_start(sighting.place)
+            return followed
+        is_latest = followed is None or authority.upgrade > followed.latest_upgrade
+        if followed is None or (
+            is_latest and not (followed.began_late and len(followed.current().images) == 1)
+        ):
+            followed = self._restart(key, followed, authority.upgrade)
+            self._wake(followed).skipped, followed.skipped = followed.skipped, range(0)
+        episode = self._wake(followed)
+        episode.meet(record.channel, is_latest)
+        if is_latest:
+            followed.latest_upgrade = authority.upgrade
+        self.routes[record.channel] = followed
+        for earlier in self.nameless.pop(record.channel, ()):
+            episode.add(*earlier)
+        return followed
 
-    def _unroute(self, image: Image) -> None:
-        if self._images.get(image.id, (None,))[0] is image:  # else a later image has taken its channel id
-            del self._images[image.id], self.routes[image.id]
+    def _wake(self, followed: Followed) -> Episode:
+        self._busy[followed] = None
+        if len(self._busy) > MAXIMUM_BUSY_COORDINATORS:
+            for each in list(self._busy):
+                if each is not followed:
+                    self.pause(each)
+            if len(self._busy) > MAXIMUM_BUSY_COORDINATORS * 0.9:
+                raise too_many_coordinators()
+        followed.episode = followed.current()
+        return followed.episode
 
-    def _forget(self, before: list[Image], lineage: Lineage) -> None:
-        remaining = lineage.images
-        for image in before:
-            if image not in remaining:
-                self._unroute(image)
+    def pause_all(self, key: Key) -> None:
+        for followed in self._coordinators.get(key, ()):
+            self.pause(followed)
+
+    def pause(self, followed: Followed) -> None:
+        """Close its episode early, to save memory, if nothing later can change what it shows."""
+        if followed.episode and followed.episode.may_pause():
+            self._close(followed, Sign.Pause)
+
+    def end(self, followed: Followed) -> None:
+        if followed.episode and not followed.is_only_announced:
+            self._close(followed, Sign.End)
+        self.rest(followed, UNKNOWN, ())
+
+    def _close(self, followed: Followed, ending: Sign) -> None:
+        episode = followed.current()
+        if not episode.outlook.belief.states:  # it began in the middle of a transaction
+            states = anywhere(min(followed.latest_upgrade - 1, LONG_PAST))
+            if len(episode.images) == 1:
+                states |= as_previous_image(min(followed.latest_upgrade, LONG_PAST))
+            episode.outlook = episode.outlook._replace(belief=Belief(states))
+        if self._closed:
+            self._closed(followed, episode, ending)
+        progress = follow(episode.outlook.belief, episode.evidence(ending))
+        pending = (*followed.pending, episode)
+        for judged, judgement in zip(pending, progress.judgements, strict=False):
+            self.report(followed.key, judged, judgement)
+        followed.pending = pending[len(progress.judgements) :]
+        self.rest(followed, *episode.handed_on(progress))
+
+    def report(self, key: Key, episode: Episode, judgement: Judgement) -> None:
+        self._twins.require_fit(key, judgement)
+        self.results.append(explain(episode, judgement))
+
+    def rest(self, followed: Followed, outlook: Outlook, identities: tuple[bytes, ...]) -> None:
+        """It is between two episodes, and only the images that it may still hold are routed to it."""
+        for channel in followed.channels():
+            if self.routes.get(channel) is followed:
+                del self.routes[channel]
+        followed.episode, followed.outlook, followed.identities = None, outlook, identities
+        for channel in followed.channels():
+            self.routes.setdefault(channel, followed)  # else a later image has taken its channel id
+        self._busy.pop(followed, None)
+
+    def _forget_idle(self) -> None:
+        if len(self._coordinators) > MAXIMUM_IDLE_COORDINATORS + MAXIMUM_BUSY_COORDINATORS:
+            for key in list(self._coordinators)[: MAXIMUM_IDLE_COORDINATORS // 8]:
+                if not any(each.episode or each.is_opened for each in self._coordinators[key]):
+                    for followed in self._coordinators.pop(key):
+                        self.end(followed)
 
 
-def _may_be_running(image: Image) -> bool:
-    return not (
-        image.is_over or image.refusal or image.failure or image.drains or image.state is State.Active
+def too_many_coordinators() -> FlysharkError:
+    return FlysharkError(
+        f"over the limit of {MAXIMUM_BUSY_COORDINATORS:,} coordinators in the middle of a transaction at "
+        "once; check each host's capture by itself"
     )
+
+
+def _opened(followed: Followed, upgrade: int, outlook: Outlook) -> Followed:
+    followed.is_opened, followed.latest_upgrade, followed.outlook = True, upgrade, outlook
+    return followed
+
+
+def _key(record: Record, authority: Authority | None) -> Key:
+    return record.channel >> ORIGIN_SHIFT, authority.coordinator if authority else 0

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from flyology_scapy.analysis.check.rules import Rule, Severity
 from flyology_scapy.capture.events import Task
+from flyology_scapy.model.silence import has_clock
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import failure_text
 from flyology_scapy.protocol.policy import TERMINAL, Phase
@@ -23,7 +24,7 @@ class Place(NamedTuple):
 
     def seconds_since(self, earlier: "Place") -> float | None:
         """None where the capture has no clock, or one that counts whole seconds."""
-        if self.time_ns % NANOSECONDS or earlier.time_ns % NANOSECONDS:
+        if has_clock(earlier.time_ns, self.time_ns):
             return (self.time_ns - earlier.time_ns) / NANOSECONDS
         return None
 
@@ -52,7 +53,7 @@ class Transaction(NamedTuple):
     start: Place
     authority: Authority
     possible_phases: tuple[Phase, ...]
-    compensation: Compensation
+    compensation: Compensation  # of the possible ones, that which most needs attention
     failure_bytes: bytes | None  # the payload of the Failure_Message that bears on the outcome
     cause: str  # why it ended so, and why the phase is in doubt if it is
     troubled: bool  # it failed, or may have
@@ -67,6 +68,9 @@ class Transaction(NamedTuple):
     previous_channel: int | None
     tasks: tuple[ImageTask, ...]
     blamed_tasks: tuple[ImageTask, ...]  # those whose end, or failure to end, led to the trouble
+    has_failed: bool  # on every reading of the capture
+    is_unfinished: bool  # the capture may end before it has an outcome
+    possible_compensations: tuple[Compensation, ...]
 
     @property
     def phase(self) -> Phase | None:
@@ -87,3 +91,10 @@ class Transaction(NamedTuple):
             for (phase, began), end in spans
             if end > began and phase not in TERMINAL
         ]
+
+
+class Result(NamedTuple):
+    """What one episode gives."""
+
+    transaction: Transaction | None
+    findings: tuple[Finding, ...]

@@ -9,7 +9,7 @@ from flyology_scapy.protocol.wire import Status
 
 class Severity(IntEnum):
     warning = 1  # a hazard, a late reply or a hole in the capture
-    failure = 2  # an upgrade failed or may have, or an active image died
+    failure = 2  # an upgrade, an image or a coordinator failed, or may have
     error = 3  # something that no real peer sends
 
 
@@ -83,8 +83,12 @@ HANDOFF_UNEXPECTED = _channel_error(
 )
 HANDOFF_INVALID = _channel_error("handoff.invalid", "The handoff is not one byte F with one listener.", False)
 HANDOFF_MISSING = _channel_error("handoff.missing", "The agent adopted a listener that was not sent.")
-EXIT_STATUS = _channel_error(
-    "exit.status", "The image finished its work, then exited with a code other than 0."
+EXIT_STATUS = _rule(
+    "exit.status",
+    Severity.failure,
+    Scope.channel,
+    "The image finished its work, then exited with a code other than 0, which counts as a failure.",
+    follows=True,
 )
 SECOND_CANDIDATE = _rule(
     "order.second_candidate", Severity.error, Scope.capture, "An upgrade began while another had a candidate."
@@ -100,16 +104,21 @@ UPGRADE_FAILED = _failure("upgrade.failed", "The upgrade ended Failed.")
 ROLLBACK_REQUIRED = _failure("upgrade.rollback_required", "The upgrade ended Rollback_Required.")
 NOT_READY = _failure("upgrade.not_ready", "The upgrade was cancelled because the candidate failed readiness.")
 UNCERTAIN = _failure(
-    "upgrade.uncertain", "The upgrade may have failed: more than one phase fits the capture."
+    "upgrade.uncertain", "The upgrade may have failed: it does on some readings of the capture."
 )
 ACTIVE_DIED = _failure("active.died", "The active image ended, or gave up, without being drained.")
 COORDINATOR_DIED = _failure("coordinator.died", "The coordinator's process ended while it had images.")
+SERVICE_UNCERTAIN = _failure("active.uncertain", "The active image, or its coordinator, may have died.")
+LOSS_OR_VIOLATION = _failure("order.uncertain", "Either a peer broke a rule, or the capture lacks a record.")
+MISSING_UPGRADE = _failure("capture.missing_upgrade", "Upgrade ids were used that left no trace.")
 
 LATE = _warning(LATE_REPLY, "A reply came after the coordinator had stopped waiting for it.", Scope.channel)
 INCOMPLETE_COMPENSATION = _warning("compensation.incomplete", "A cancelled canary's effects were not undone.")
 DRAIN_FAILED = _warning("drain.failed", "An image did not drain cleanly in a rollback or a shutdown.")
 DRAIN_SKIPPED = _warning("drain.skipped", "The coordinator killed the active image without draining it.")
-POISONED_SLOT = _warning("hazard.poisoned_slot", "An image was killed with no Hello: its slot is poisoned.")
+POISONED_SLOT = _warning(
+    "hazard.poisoned_slot", "A slot is poisoned, or an image was killed with no Hello for that reason."
+)
 ROLLBACK_STARVED = _warning("hazard.rollback_starved", "A stuck image used up the rollback's deadline.")
 PROMOTED_KILLED = _warning("hazard.promoted_killed", "The previous image's end got the promoted one killed.")
 UNCOMPENSATED_CANARY = _warning("hazard.uncompensated_canary", "An admitted canary ended uncompensated.")
@@ -117,5 +126,10 @@ CANCEL_WITHOUT_TIME = _warning("hazard.cancel_without_time", "After a readiness 
 HOLE = _warning("capture.hole", "The capture lacks something that was sent.", Scope.channel)
 LATE_START = _warning("capture.late_start", "The capture begins in the middle of a channel.", Scope.channel)
 UNREADABLE_EVENT = _warning("capture.unreadable_event", "An event's packet is damaged.", Scope.frame)
-UNFINISHED = _warning("capture.unfinished", "The capture ends in the middle of an operation.")
-MISSING_UPGRADE = _warning("capture.missing_upgrade", "Upgrade ids were used that left no trace.")
+UNFINISHED = _warning("capture.unfinished", "The capture ends before a transaction has an outcome.")
+PARTIAL = _warning("capture.partial", "The recording was made in a way that hides some failures.")
+
+# These say that something may have failed, not that it did.
+DOUBTS = frozenset({UNCERTAIN, SERVICE_UNCERTAIN, LOSS_OR_VIOLATION, MISSING_UPGRADE})
+# These are left out for an image whose error accounts for them.
+CONSEQUENCES = frozenset({ACTIVE_DIED, DRAIN_FAILED, POISONED_SLOT, HOLE})

@@ -8,12 +8,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from flyology_scapy.analysis.check.results import Finding, Place
-from flyology_scapy.analysis.check.verdict import duration
 from flyology_scapy.capture.events import Call, Close, Descriptor, Exit, Return, Spawn, Task
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.protocol.wire import Sender
-from flyology_scapy.text import counted, shown
+from flyology_scapy.text import counted, duration, shown
 from flyshark.views import wording
 from flyshark.views.excerpt import Excerpt, Life, Sighting
 from flyshark.views.report.packets import Packet, clipped

@@ -38,7 +38,7 @@ def write_report(
     with closing(archive.spool), replacing(output, paths) as file:
         survey = Survey(archive.checking)
         if not archive.checking.has_verdict:
-            archive.checking.require_whole()
+            archive.checking.require_judged()
         file.write(_page(archive, survey).encode())
     return survey
 

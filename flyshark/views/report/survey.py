@@ -30,7 +30,11 @@ class Survey:
         self.first_findings: dict[Rule, Finding] = {}
         self._remarked: list[Transaction] = []  # untroubled, but the subject of a finding
         digest = Digest(self._noting(checking), LISTED)
-        self.damage, self.headline, self.rule_counts = checking.damage, digest.headline, digest.rule_counts
+        self.damage, self.headline, self.rule_counts = (
+            checking.damage,
+            self.totals.headline,
+            self.totals.rules,
+        )
 
         ranks = (
             self.examples.values(),
@@ -57,10 +61,11 @@ class Survey:
 
     def _noting(self, results: Iterable[Settled]) -> Iterator[Settled]:
         for settled in results:
-            upgrades = {finding.upgrade for finding in settled.findings}
-            for finding in settled.findings:
+            remarked = settled.like(lambda result: bool(result.findings))
+            upgrades = {finding.upgrade for finding in remarked.findings}
+            for finding in remarked.findings:
                 self.first_findings.setdefault(finding.rule, finding)
-            for each in settled.judged:
+            for each in remarked.transactions():
                 if each.troubled:
                     kind = (each.possible_phases, each.during, _NUMBER.sub("", each.cause))
                     if kind in self.examples or len(self.examples) < KINDS:

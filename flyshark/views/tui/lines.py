@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from flyology_scapy.analysis.check.gate import Verdict
 from flyology_scapy.analysis.check.results import Finding, ImageTask, Transaction
 from flyology_scapy.analysis.check.rules import Severity
-from flyology_scapy.analysis.check.verdict import duration
 from flyology_scapy.analysis.dissection import Summary
 from flyology_scapy.analysis.dissection.printing import seconds
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.protocol.task_results import ExitCause
 from flyology_scapy.protocol.wire import Compensation
-from flyology_scapy.text import counted, printable, shown
+from flyology_scapy.text import counted, duration, printable, shown
 from flyshark.views import wording
 from flyshark.views.tui.session import Session
 
@@ -66,9 +66,10 @@ def verdict(session: Session) -> Text:
         share = f" {capture.bytes_read / total:.0%}" if (total := capture.bytes_total) else ""
         so_far = f"{counted(totals.transactions, 'transaction')}, {totals.troubled:,} troubled so far"
         return Text.assemble((f"Reading{share}", f"bold {BLUE}"), f"  {so_far}\n", (_names(session), GREY))
-    first = session.headline
-    word, subject, causes = wording.headline(first, session.totals, session.names)
-    colour = RED if first else AMBER if session.error else GREEN
+    word, subject, causes = wording.headline(session.totals, session.names)
+    colour = {Verdict.Ok: AMBER if session.error else GREEN, Verdict.Unfinished: AMBER, None: AMBER}.get(
+        session.totals.verdict, RED
+    )
     text = Text.assemble((word, f"bold {colour}"), (f" {subject}\n", "bold"))
     if session.error:
         text.append(printable(f"Read only in part: {session.error}") + "\n" * bool(causes), AMBER)
@@ -120,8 +121,8 @@ def transaction(each: Transaction) -> Text:
 
 def transaction_details(each: Transaction, names: Sequence[str], inferred: Sequence[ImageTask]) -> Text:
     facts = [shown(each.executable), f"from {wording.where(each.start, names)}"]
-    if each.compensation is not Compensation.Not_Required:
-        facts.append(each.compensation.name)
+    if each.possible_compensations != (Compensation.Not_Required,):
+        facts.append(wording.compensation(each))
     heading = Text.assemble(
         (f"{wording.title(each)} ", "bold"), (wording.outcome(each), f"bold {_colour(each)}")
     )

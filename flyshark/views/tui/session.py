@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flyology_scapy.analysis.check.checking import Settled
-from flyology_scapy.analysis.check.digest import Digest
 from flyology_scapy.analysis.check.results import Finding, ImageTask, Transaction
 from flyology_scapy.analysis.narrow import belonging_to
 from flyology_scapy.capture.records import IMAGE_MASK
@@ -45,7 +43,6 @@ class Session:
         self.names, self.totals = archive.checking.names, archive.checking.totals
         self.transactions = Shelf(archive.spool, Transaction, _transaction_keys, 5)
         self.findings = Shelf(archive.spool, Finding, lambda each: (each.place.order,), 1)
-        self.headline: Transaction | Finding | None = None
         self.error: Exception | None = None  # what cut the reading short
         self.begun, self.proceed, self.done = Event(), Event(), Event()
         self.is_closed = False
@@ -89,7 +86,7 @@ class Session:
 
     def _read(self) -> None:
         try:
-            self.headline = Digest(self._shelving(), 1).headline
+            self._shelve()
             self.archive.checking.require_whole()
         except Exception as error:  # raised again by the UI, unless it is one to show
             self.error = error
@@ -99,11 +96,10 @@ class Session:
             self.done.set()
             self.begun.set()
 
-    def _shelving(self) -> Iterator[Settled]:
+    def _shelve(self) -> None:
         for settled in self.archive.checking:
             self.transactions.add(settled.transactions())
             self.findings.add(settled.findings)
-            yield settled
             if len(self.archive):
                 self.begun.set()
                 self.proceed.wait()

@@ -9,7 +9,7 @@ from flyology_scapy.capture.events import Call, Return, Task, encode_event
 from flyology_scapy.capture.records import Record, Recorder, origin_id
 from flyology_scapy.protocol.faults import WireFault
 from flyology_scapy.protocol.policy import TERMINAL, Phase
-from flyology_scapy.protocol.wire import Compensation, Kind
+from flyology_scapy.protocol.wire import Compensation, Sender, sender_of
 from flyology_sim.explore.history import History, Violation
 from flyology_sim.hosts.journal import Fact, Fired, Transition
 from flyology_sim.images import DescriptorFault
@@ -17,7 +17,6 @@ from flyology_sim.scenarios.run import Run
 
 _UNSEEN = frozenset({Fact, Fired, Transition, Call, Return, Task})
 _ORIGIN = origin_id(Recorder.Strace, b"explore")
-_RACED_AN_EXIT = (b"socket send failed", b"subprocess pipe deadline expired")
 
 
 class Outcome(NamedTuple):
@@ -43,6 +42,16 @@ def damaged(run: Run) -> bool:
     )
 
 
+def hides_a_command(run: Run) -> bool:
+    """A command was lost or changed on the wire, so no record says what the coordinator asked for."""
+    return any(
+        isinstance(fault, WireFault)
+        and fault.action in ("drop", "cut", "corrupt")
+        and sender_of(fault.kind) is Sender.Coordinator
+        for _, fault in run.fired()
+    )
+
+
 def traced(run: Run) -> list[Record]:
     """The records that strace would give: none of the calls, snapshots and tasks."""
     seen = (entry for entry in run.journal.framed() if type(entry[3]) not in _UNSEEN)
@@ -54,27 +63,12 @@ def traced(run: Run) -> list[Record]:
     ]
 
 
-def is_a_coincidence(history: History) -> bool:
-    """Two things happened so nearly at once that no recorder could tell which came first.
-
-    An operation or a snapshot ran between an image's exit and its reaping, a deadline passed in that moment,
-    or a token fired as a start was failing anyway.
-    """
-    for step, result in enumerate(history.steps):
-        if result.exception.endswith("CANCELLED"):
-            life = history.candidate_of(step)
-            if life and life.spawned >= history.began(step) and (life.faults or Kind.Hello not in life.sent):
-                return True
-        if result.message.startswith(_RACED_AN_EXIT) or history.has_unnoticed_death(step):
-            return True
-    return False
-
-
 def disagreements(history: History) -> Iterator[Violation]:
-    """The checker gets what strace would see; and the snapshots too, where that could not be enough."""
+    """The checker gets what strace would see, and never the snapshots that it is held against."""
     run = history.run
-    is_damaged = damaged(run)
-    report = check_records(run.records() if is_damaged or is_a_coincidence(history) else traced(run))
+    if hides_a_command(run):
+        return
+    report, is_damaged = check_records(traced(run)), damaged(run)
     for upgrade, message in misjudged(report, outcomes(run), is_damaged):
         life = history.by_upgrade.get(upgrade)
         yield Violation(history.step_at(life.spawned if life else 0), life, message)
@@ -88,7 +82,7 @@ def misjudged(report: Report, truths: dict[int, Outcome], is_damaged: bool) -> I
         if phase not in each.possible_phases:
             said = " or ".join(phase.name for phase in each.possible_phases)
             yield upgrade, f"upgrade {upgrade} ended {phase.name}, and the checker says {said}"
-        elif each.phase and compensation is not each.compensation:
+        elif compensation not in each.possible_compensations:
             yield upgrade, f"upgrade {upgrade} shows {compensation.name}, not {each.compensation.name}"
     for finding in () if is_damaged else report.findings:
         if finding.severity is Severity.error:

@@ -8,7 +8,8 @@ from flyology_scapy.errors import FlysharkError
 from flyology_scapy.files import StrPath
 from flyology_scapy.protocol.wire import PAYLOADS, Kind, Sender
 from flyology_sim.fuzz.moves import Case, Hand, Move, Say
-from flyology_sim.replay.tracks import Track, lives_in
+from flyology_sim.replay.reconstruction import reconstruct
+from flyology_sim.replay.tracks import Track
 
 MOST_RECORDS = 20_000  # read from each capture
 MOST_SEEDS = 64
@@ -24,12 +25,16 @@ def _moves(track: Track) -> Iterator[Move]:
             yield Hand()
 
 
+def _has_provision(track: Track) -> bool:
+    frames = (packet.frame for packet in track.packets if packet.number)
+    return any(frame and frame.kind is Kind.Provision for frame in frames)
+
+
 def seeds_in(paths: Sequence[StrPath]) -> list[Case]:
     """One for each provision and sequence of commands."""
     seeds: dict[object, Case] = {}
     for path in paths:
-        lives, _ = lives_in(islice(Capture(path).records(), MOST_RECORDS))
-        tracks = (track for life in lives for track in life.tracks)
+        tracks = filter(_has_provision, reconstruct(islice(Capture(path).records(), MOST_RECORDS)).tracks)
         cases = [
             Case(t.authority, t.provision, tuple(_moves(t))) for t in tracks if t.authority and t.provision
         ]

@@ -262,10 +262,10 @@ class Coordinator:
         """Give the next transaction these ids, as if others had used up the ones between."""
         self._next = Authority(self._next.coordinator, upgrade, candidate)
 
-    def retain(self, image: Image, provision: Provision | None = None) -> None:
-        """Change what a rollback will start. With no provision, only a retained image is replaced."""
-        if provision := provision or (self._retained[1] if self._retained else None):
-            self._retained = image, provision
+    def retain(self, image: Image) -> None:
+        """Replace the image that a rollback will start, if one is retained."""
+        if self._retained:
+            self._retained = image, self._retained[1]
 
     async def _open_transaction(self, provision: Provision) -> Slot:
         if not self._initialized:

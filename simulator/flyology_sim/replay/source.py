@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from flyology_scapy.analysis.check.checking import Reading, no_traffic
-from flyology_scapy.analysis.check.results import Transaction
+from flyology_scapy.analysis.check.checking import Reading, Report, no_traffic
 from flyology_scapy.analysis.narrow import upgrade_records
 from flyology_scapy.capture.records import Record
 from flyology_scapy.capture.source import Capture
@@ -19,12 +18,12 @@ class Source:
         self.names = [str(path) for path in paths]
         self.damage: DamagedCapture | None = None
         self.packets = 0
-        self.rollbacks: set[int] = set()  # channels that only the packets left out show to be rollbacks
+        self.whole: Report | None = None  # where one upgrade is cut out: its check within the whole capture
 
     def __iter__(self) -> Iterator[Record]:
         try:
             if self._upgrade is not None:
-                yield from upgrade_records(self._paths, self._upgrade, self._note_rollbacks)
+                yield from upgrade_records(self._paths, self._upgrade, self._keep_whole)
                 return
             capture = Capture(*self._paths)
             self.names = capture.names
@@ -34,8 +33,8 @@ class Source:
         except DamagedCapture as damage:
             self.damage = damage
 
-    def _note_rollbacks(self, transactions: list[Transaction]) -> None:
-        self.rollbacks.update(each.channel for each in transactions if each.is_rollback)
+    def _keep_whole(self, report: Report) -> None:
+        self.whole = report
 
     def nothing_found(self) -> Exception:
         return self.damage or no_traffic(self.names, self.packets)

@@ -1,0 +1,1 @@
+"""Replay through the simulator: the timeline, the inferred tasks, and the scenario."""
