@@ -17,6 +17,7 @@ Octets = NDArray[np.uint8]
 # Spare bytes after the last record of a buffer, so that a fixed-size view of a short record stays inside it.
 SLACK = 128
 RECORDS_PER_BATCH = 32_768
+_ROWS_PER_COPY = 2_048
 
 COLUMN_TYPES = {
     "start": np.int64,
@@ -105,9 +106,10 @@ class Rows:
     def compact(self) -> Self:
         """The same rows over a buffer that holds nothing else."""
         packed = self.take(slice(None))
-        packed.buffer = np.concatenate(
-            [self.buffer[spans(self.start, self.length)], np.zeros(SLACK, np.uint8)]
-        )
+        # A position takes eight times the room of its byte, so only a few rows have theirs at once.
+        parts = (slice(first, first + _ROWS_PER_COPY) for first in range(0, len(self), _ROWS_PER_COPY))
+        copies = [self.buffer[spans(self.start[rows], self.length[rows])] for rows in parts]
+        packed.buffer = np.concatenate([*copies, np.zeros(SLACK, np.uint8)])
         packed.start = np.cumsum(self.length) - self.length
         return packed
 

@@ -19,9 +19,10 @@ from flyology_scapy.analysis.check.tracker import follow
 from flyology_scapy.capture.batch import Batch, Ints, spans
 
 ROUND_ROWS = 16_384  # fewer would not pay for the array calls
+_MOST_ROUND_ROWS = 5 * MAXIMUM_BUSY_COORDINATORS  # nearly every busy coordinator has a record among these
 QUIET_ROWS = 512  # a coordinator with no image left, and no record among this many, is not waited for
 SMALL_INPUT_ROWS = 400
-MAXIMUM_HELD_ROWS = 200_000
+MAXIMUM_HELD_ROWS = 20 * MAXIMUM_BUSY_COORDINATORS  # an upgrade has about 20 records
 MAXIMUM_SHAPES = 10_000
 MAXIMUM_TEXTS = 20_000
 
@@ -57,7 +58,7 @@ class BulkChecker:
         is_sparse = len(batch) < ROUND_ROWS and batch.length.sum() * 4 < len(batch.buffer)
         self._waiting.append(batch.compact() if is_sparse else batch)
         self._fresh_rows += len(batch)
-        if self._fresh_rows >= max(ROUND_ROWS, len(self._held_orders)):
+        if self._fresh_rows >= max(ROUND_ROWS, min(len(self._held_orders), _MOST_ROUND_ROWS)):
             self._round(is_final=False)
 
     def finish(self) -> None:
@@ -84,7 +85,7 @@ class BulkChecker:
         self._episodes = episodes = Episodes(batch, orders, self.checker.key_of, self._texts, is_final)
         # A last episode waits for the next round, as long as it is still growing.
         is_crowded = (
-            len(orders) >= 2 * MAXIMUM_HELD_ROWS or len(episodes.keys) > 2 * MAXIMUM_BUSY_COORDINATORS
+            len(self._held_orders) > MAXIMUM_HELD_ROWS or len(episodes.keys) > MAXIMUM_BUSY_COORDINATORS
         )
         last_orders = episodes.orders[np.take(episodes.bounds, episodes.group_ends) - 1]
         may_hold = (last_orders >= first_fresh) & (not (is_final or is_crowded))

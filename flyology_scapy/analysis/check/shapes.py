@@ -41,6 +41,7 @@ from flyology_scapy.protocol.wire import (
 Words = NDArray[np.uint64]
 
 MAXIMUM_EPISODE_ROWS = 512
+_MOST_RECORDS = 100_000  # that are made into objects at once
 TOKEN_SIZE = 8
 AUTHORITY_SIZE = NAME.size - CHANNEL_SIZE
 EXECUTABLE_OFFSET = EVENT_LAYOUTS[EventType.Spawn].struct.size + 2
@@ -221,7 +222,8 @@ class Episodes:
         """An episode's records, and their orders."""
         rows = slice(*self.bounds[index : index + 2])
         self._asked += 1
-        if self._records is None and self._asked * 40 > len(self.batch):  # now cheaper to make them all
+        is_cheaper_at_once = len(self.batch) < min(self._asked * 40, _MOST_RECORDS)
+        if self._records is None and is_cheaper_at_once:
             self._records = list(self.batch)
         records = list(self.batch.take(rows)) if self._records is None else self._records[rows]
         return records, self.orders_of(index)
