@@ -50,7 +50,10 @@ def command(
     by time.
 
     \b
-    Exit status: 0 for OK; 1 for FAILED, MAY HAVE FAILED, VIOLATION or UNFINISHED; 2 with nothing to judge.
+    Exit status:
+      0  OK
+      1  UNFINISHED, MAY HAVE FAILED, FAILED or VIOLATION
+      2  bad input, or nothing to judge
 
     \b
     Examples:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flyology_scapy.analysis.check.gate import Totals, Verdict
 from flyology_scapy.analysis.check.results import Finding, ImageTask, Place, Transaction
-from flyology_scapy.analysis.check.rules import Severity
+from flyology_scapy.analysis.check.rules import UNFINISHED, Severity
 from flyology_scapy.capture.events import Task
 from flyology_scapy.model.sight import ABILITIES
 from flyology_scapy.protocol.task_results import ExitCause
@@ -89,6 +89,8 @@ def totals_line(totals: Totals) -> str:
     outcomes = ", ".join(
         f"{count:,} {'uncertain' if phase is None else phase.name}" for phase, count in phases
     )
+    if unfinished := totals.rules[UNFINISHED]:
+        outcomes += f"; {unfinished:,} with no outcome"
     severities = totals.severities
     findings = ", ".join(counted(severities[severity], severity.name) for severity in reversed(Severity))
     transactions = counted(totals.transactions, "transaction") + (f" ({outcomes})" if outcomes else "")

@@ -96,3 +96,8 @@ def test_the_verdict_the_phases_and_the_cause(check, names):
 )
 def test_the_gates_options(check, name, flags, status):
     assert check(name, *flags)[0] == status
+
+
+def test_the_totals_alone_say_why_an_unfinished_capture_fails(check):
+    status, text, _ = check("-q", "recorder-killed-in-canary.pcapng")
+    assert (status, "1 Canary; 1 with no outcome" in text) == (1, True)
