@@ -5,7 +5,18 @@ import pytest
 from flyology_scapy.analysis.check.checking import check_records
 from flyology_scapy.capture.records import Recorder
 from flyology_scapy.protocol.wire import Compensation
-from tests.analysis.story import CANARY, DRAIN, GREET, PREPARE, PROMOTE, SERVING, UPGRADED, judged, story
+from tests.analysis.story import (
+    CANARY,
+    DRAIN,
+    GREET,
+    PREPARE,
+    PROMOTE,
+    SERVING,
+    UPGRADED,
+    judged,
+    story,
+    summary,
+)
 
 SECOND = f"{SERVING}; spawn 2"
 SLOW_ACK = f"{SECOND}; {CANARY}; Promote; wait 1; Ack; wait 0.5; on 1; {DRAIN}; on 2"
@@ -224,3 +235,8 @@ def test_a_transaction_outlives_a_record_that_fits_nowhere():
     told = f"spawn 1; {GREET}; Capability_Ready; read; unsent; unsent Drain_Message; read End_Of_File; close"
     outcomes, rules = judged(told)
     assert (len(outcomes), rules[0]) == (1, "order.unexpected")
+
+
+def test_bare_frames_do_not_vouch_for_a_canary_that_a_shutdown_never_drains():
+    report = check_records(story(f"{SECOND}; {CANARY}; on 1; Drain; Drained", Recorder.Unknown))
+    assert (summary(report)[0][-1], report.ok) == ("Canary|Failed", False)

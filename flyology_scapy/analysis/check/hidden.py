@@ -113,8 +113,8 @@ def _is_traceless_fault(state: CoordinatorState, slot: SlotState, act: Act, sigh
     sees_closes = sight.sees(Deed.Close, LATEST)
     is_resting = state.phase in (Phase.Prepared, Phase.Canary) and not coordinator.is_waiting(state)
     if act.deed is Deed.Die:
-        takes_candidate = is_resting and (sees_closes or sight.sees(Deed.Kill, LATEST))  # and that would show
-        return not (takes_candidate or (slot.has_given_up and not sees_closes and act.image != UNSEEN))
+        # A resting candidate goes with whichever image dies, and then no command to it follows.
+        return not (is_resting or (slot.has_given_up and not sees_closes and act.image != UNSEEN))
     has_reason = sees_closes or is_resting or slot.has_given_up or act.image == UNSEEN
     return act.deed is Deed.Kill and not has_reason
 
