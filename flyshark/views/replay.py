@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from flyology_scapy.analysis.check.results import Place
 from flyology_scapy.analysis.check.rules import LOSS_OR_VIOLATION
 from flyology_scapy.capture.events import Call, Event, Return
 from flyology_scapy.protocol.frame import decode
@@ -18,6 +19,7 @@ from flyology_sim.replay import Replay
 from flyology_sim.replay.live.comparison import ComparedStep, Difference
 from flyology_sim.replay.modelled.timeline import Moment, Remark
 from flyology_sim.replay.tracks import TrackPacket
+from flyshark.views import wording
 from flyshark.views.timeline import COLOURS, NS_PER_MS, describe
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ def summary(replay: Replay) -> Iterator[str]:
     yield "Transactions (coordinator/upgrade/candidate)"
     images = {(track.channel, track.authority): track.number for track in replay.reconstruction.tracks}
     for each in outcomes[:LISTED_OUTCOMES]:
-        phases = " or ".join(phase.name for phase in each.possible_phases)
+        phases = wording.outcome(each)
         yield f"  {each.authority}  image {images.get((each.channel, each.authority), '?')}  {phases}"
     if len(outcomes) > LISTED_OUTCOMES:
         yield f"  and {len(outcomes) - LISTED_OUTCOMES:,} more"
@@ -73,8 +75,8 @@ def summary(replay: Replay) -> Iterator[str]:
 
 def verdict(replay: Replay) -> Iterator[str]:
     doubts = (finding for finding in replay.report.findings if finding.rule is LOSS_OR_VIOLATION)
-    for (_, _, file, number), _, _, message in islice(doubts, LISTED_OUTCOMES):
-        yield printable(f"{_numbered(number, file, replay.names)}: {message}")
+    for doubt in islice(doubts, LISTED_OUTCOMES):
+        yield f"{wording.where(doubt.place, replay.names)}: {printable(doubt.message)}"
     if replay.divergence is None:
         packets = counted(replay.packet_count, "packet")
         yield click.style(f"OK: no divergence; the model accounts for all {packets}", fg="green")
@@ -92,12 +94,8 @@ def place(packet: TrackPacket, names: Sequence[str]) -> str:
     """An assumed packet has no number, so the next recorded one stands for it."""
     track = packet.track
     number = next((each.number for each in track.packets if each.order >= packet.order and each.number), 0)
-    where = _numbered(number, packet.file, names)
+    where = wording.where(Place(packet.order, packet.time_ns, packet.file, number), names)
     return f"{where}, image {track.number} ({track.authority})" if track.number and track.authority else where
-
-
-def _numbered(number: int, file: int, names: Sequence[str]) -> str:
-    return f"packet {number}" + (f" of {names[file]}" if len(names) > 1 else "")
 
 
 def _text(sender: Sender, item: bytes | Event | None) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 
 from flyology_scapy.analysis.check.episode import Episode, Outlook, first_outlook
 from flyology_scapy.analysis.check.explanations import explain, explain_nameless
-from flyology_scapy.analysis.check.followed import UNKNOWN, Followed, Key, Sighting, sighting_of
+from flyology_scapy.analysis.check.followed import UNKNOWN, Followed, Key, Sighting, key_for, sighting_of
 from flyology_scapy.analysis.check.judgement import Judgement
 from flyology_scapy.analysis.check.observations import Sign
 from flyology_scapy.analysis.check.results import Result
@@ -19,7 +19,7 @@ from flyology_scapy.capture.events import (
     SpawnFailed,
     authority_of,
 )
-from flyology_scapy.capture.records import ORIGIN_SHIFT, Record
+from flyology_scapy.capture.records import Record
 from flyology_scapy.errors import FlysharkError
 from flyology_scapy.model.beginnings import LONG_PAST, anywhere, as_previous_image
 from flyology_scapy.protocol.frame import Authority, decode
@@ -64,10 +64,10 @@ class Checker:
     def _take(self, sighting: Sighting, is_held: bool = False) -> None:
         record, event, place = sighting
         if isinstance(event, Call | Return):
-            twins = self._coordinators.get((record.channel >> ORIGIN_SHIFT, event.coordinator), ())
+            twins = self._coordinators.get(key_for(record, event.coordinator), ())
             followed = twins[-1] if twins and twins[-1].episode else None
         elif authority := self.begun_by(record, event):
-            if not (is_held or self.is_alone(key := _key(record, authority))):
+            if not (is_held or self.is_alone(key := key_for(record, authority.coordinator))):
                 self._twins.hold_start(key, sighting)
                 return
             followed = self._begin(sighting, authority)
@@ -159,7 +159,7 @@ class Checker:
 
     def _begin(self, sighting: Sighting, authority: Authority) -> Followed:
         record, _, place = sighting
-        followed = self.open(_key(record, authority), authority.upgrade, lambda: sighting)
+        followed = self.open(key_for(record, authority.coordinator), authority.upgrade, lambda: sighting)
         episode = self._wake(followed)
         episode.skipped, followed.skipped, followed.is_opened = followed.skipped, range(0), False
         episode.begin(record.channel, place, has_spawn=record.is_event)
@@ -171,7 +171,7 @@ class Checker:
     def _meet(self, sighting: Sighting) -> Followed | None:
         """A record on a channel whose beginning is not in the capture, or whose image is long gone."""
         record, authority = sighting.record, sighting.authority
-        twins = self._coordinators.get(key := _key(record, authority), []) if authority else []
+        twins = self._coordinators.get(key := key_for(record, authority.coordinator), []) if authority else []
         followed = twins[-1] if twins else None
         if authority is None or (followed and len(followed.current().images) > _MAXIMUM_IMAGES):
             if len(kept := self.nameless.setdefault(record.channel, [])) < _MAXIMUM_IMAGES:
@@ -272,7 +272,3 @@ def too_many_coordinators() -> FlysharkError:
 def _opened(followed: Followed, upgrade: int, outlook: Outlook) -> Followed:
     followed.is_opened, followed.latest_upgrade, followed.outlook = True, upgrade, outlook
     return followed
-
-
-def _key(record: Record, authority: Authority | None) -> Key:
-    return record.channel >> ORIGIN_SHIFT, authority.coordinator if authority else 0

@@ -16,6 +16,10 @@ Key = tuple[int, int]  # a coordinator: its process's origin, and its id
 UNKNOWN = Outlook(Belief(frozenset()))  # it may be anywhere in a transaction
 
 
+def key_for(record: Record, coordinator: int) -> Key:
+    return record.channel >> ORIGIN_SHIFT, coordinator
+
+
 class Sighting(NamedTuple):
     record: Record
     event: Event | None
@@ -31,7 +35,7 @@ class Sighting(NamedTuple):
     @property
     def claimed_key(self) -> Key | None:
         authority = self.authority
-        return authority and (self.record.channel >> ORIGIN_SHIFT, authority.coordinator)
+        return authority and key_for(self.record, authority.coordinator)
 
 
 def sighting_of(record: Record, order: int) -> Sighting:

@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 from flyology_scapy.analysis.check.rules import Rule, Severity
 from flyology_scapy.capture.events import Task
-from flyology_scapy.model.silence import has_clock
+from flyology_scapy.model.silence import SECOND_NS, has_clock
 from flyology_scapy.protocol.frame import Authority
 from flyology_scapy.protocol.payloads import failure_text
 from flyology_scapy.protocol.policy import TERMINAL, Phase
 from flyology_scapy.protocol.wire import Compensation
 from flyology_scapy.text import wire_text
-
-NANOSECONDS = 1_000_000_000
 
 
 class Place(NamedTuple):
@@ -25,7 +23,7 @@ class Place(NamedTuple):
     def seconds_since(self, earlier: "Place") -> float | None:
         """None where the capture has no clock, or one that counts whole seconds."""
         if has_clock(earlier.time_ns, self.time_ns):
-            return (self.time_ns - earlier.time_ns) / NANOSECONDS
+            return (self.time_ns - earlier.time_ns) / SECOND_NS
         return None
 
 

@@ -10,8 +10,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from flyology_scapy.analysis.check.checking import Reading
-from flyology_scapy.analysis.check.results import NANOSECONDS, Finding
+from flyology_scapy.analysis.check.results import Finding
 from flyology_scapy.analysis.check.rules import Severity
+from flyology_scapy.capture.pcap.packets import NANOSECONDS
 from flyology_scapy.files import StrPath, replacing
 from flyology_scapy.protocol.policy import Phase
 from flyology_scapy.text import counted, printable, shown

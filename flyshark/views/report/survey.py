@@ -30,11 +30,7 @@ class Survey:
         self.first_findings: dict[Rule, Finding] = {}
         self._remarked: list[Transaction] = []  # untroubled, but the subject of a finding
         digest = Digest(self._noting(checking), LISTED)
-        self.damage, self.headline, self.rule_counts = (
-            checking.damage,
-            self.totals.headline,
-            self.totals.rules,
-        )
+        self.damage = checking.damage
 
         ranks = (
             self.examples.values(),
@@ -54,7 +50,7 @@ class Survey:
         self.findings = sorted(findings, key=attrgetter("place"))
 
     def _is_headline(self, each: Transaction) -> bool:
-        first = self.headline
+        first = self.totals.headline
         if isinstance(first, Finding):
             return first.upgrade == each.authority.upgrade and each.start <= first.place <= each.end
         return each == first
